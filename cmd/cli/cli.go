@@ -1,0 +1,36 @@
+// Package cli is waypost's command line: flags, output and exit codes.
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/waypost/waypost/cmd/cli/internal/ui"
+)
+
+// Main runs the command that args name and returns the process's exit code.
+func Main(args []string) int {
+	root := rootCommand()
+	root.SetArgs(args)
+	parsed := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		parsed = err == nil
+		return err
+	}
+	cmd, err := root.ExecuteC()
+	if err == nil {
+		return ui.ExitDone
+	}
+	if !parsed {
+		fmt.Fprintf(os.Stderr, "waypost: %v\nRun '%s --help' for usage.\n", err, cmd.CommandPath())
+		return ui.ExitUsage
+	}
+	if message := err.Error(); message != "" {
+		fmt.Fprintln(os.Stderr, "waypost:", message)
+	}
+	return ui.ExitCode(err)
+}

@@ -1,0 +1,20 @@
+package cli
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/waypost/waypost/cmd/cli/internal/ui"
+)
+
+func rootCommand() *cobra.Command {
+	root := ui.Group("waypost", "Train on machines that get taken away")
+	root.Long = `waypost trains on machines that get taken away, and keeps their checkpoints.
+
+Exit codes: 0 done, 1 failed, 2 bad usage or job file,
+75 preempted after saving (run the same command again to resume).`
+	root.SilenceErrors, root.SilenceUsage = true, true
+
+	bench := ui.Group("bench", "Measure checkpoints and collectives on this machine")
+	root.AddCommand(bench)
+	return root
+}
