@@ -1,0 +1,49 @@
+// Package model is the contract between the trainer and what it trains.
+//
+// A model names its parameters, in groups, and plans one micro-batch's pass as
+// a list of stages. It owns activations but no weights, and does not communicate.
+// The trainer calls each stage's Forward in order, then each Backward in reverse,
+// gathering the stage's group just before and reducing its gradients just after.
+package model
+
+import "github.com/waypost/waypost/device"
+
+// A Model is an architecture. It holds no state, so devices may share one.
+type Model interface {
+	// Groups lists the parameters that are gathered together. Group 0 stays
+	// resident for a whole pass and may serve several stages. Each other group
+	// serves one.
+	Groups() [][]Param
+	// Plan allocates all that a pass over up to samples samples needs. The
+	// stages may run only if dev is no dry run and dev.Err is nil afterwards.
+	Plan(dev *device.Device, samples int) []Stage
+	// Context is the number of tokens that a sample predicts.
+	Context() int
+	// Vocab bounds the tokens: 0 <= token < Vocab.
+	Vocab() int
+	// HFConfig returns the config.json of a Hugging Face export.
+	HFConfig() []byte
+}
+
+// A Batch is one micro-batch.
+type Batch struct {
+	Tokens  []int32 // Samples rows of Context+1 tokens
+	Samples int     // from 1 to the number planned
+	Seed    uint64
+	Step    int64
+	First   int64   // the index of its first sample within the step
+	Loss    float64 // set by the forward pass: the sum over all tokens
+}
+
+// A Stage is a part of a pass that needs one group of parameters.
+//
+// w and grad hold the group's full tensors, in the order of [Model.Groups].
+// Their addresses may change between calls. grad arrives dirty; after the pass's
+// last use of the group it holds this micro-batch's gradient of the summed loss.
+// Group 0's grad must be left alone between the Backward calls of one pass.
+type Stage struct {
+	Name     string
+	Group    int
+	Forward  func(b *Batch, w [][]float32)
+	Backward func(b *Batch, w, grad [][]float32)
+}
