@@ -1,0 +1,65 @@
+package job
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+)
+
+// MaxDevices is the largest mesh that a job may have.
+const MaxDevices = 65536
+
+// Check refuses settings that contradict each other, and settles the defaults that follow from
+// other keys. It reads no files.
+func (j *Job) Check() error {
+	if !j.Given("train.micro_batch") {
+		j.Train.MicroBatch = min(j.Train.MicroBatch, j.Train.Batch)
+	}
+	for _, check := range []func() error{j.checkTrain, j.checkMesh, j.checkData} {
+		if err := check(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j *Job) checkTrain() error {
+	if m := j.Model; m.Init == "" && m.Width%m.Heads != 0 {
+		return fmt.Errorf("model.width (%d) must be a multiple of model.heads (%d)", m.Width, m.Heads)
+	}
+	if t := j.Train; t.MicroBatch > t.Batch {
+		return fmt.Errorf("train.micro_batch (%d) is larger than train.batch (%d), the samples in a whole step; lower it", t.MicroBatch, t.Batch)
+	}
+	return nil
+}
+
+func (j *Job) checkMesh() error {
+	m := j.Mesh
+	switch {
+	case m.Tensor > 1:
+		return fmt.Errorf("mesh.tensor is %d, but this version splits models along mesh.data and mesh.fsdp only; set it to 1", m.Tensor)
+	case m.Devices() > MaxDevices:
+		return fmt.Errorf("mesh.data x mesh.fsdp is %d devices; the limit is %d", m.Devices(), MaxDevices)
+	case m.Workers > m.Devices():
+		return fmt.Errorf("mesh.workers is %d, but mesh.data x mesh.fsdp is only %d: each worker needs a device; lower mesh.workers or enlarge the mesh",
+			m.Workers, m.Devices())
+	}
+	return nil
+}
+
+func (j *Job) checkData() error {
+	d := j.Data
+	switch {
+	case d.Format == "synthetic" && len(d.Files) > 0:
+		return errors.New("data.format is synthetic, which reads no files, but data files are given; set data.format to text, uint16, uint32 or llmc")
+	case d.Format != "synthetic" && len(d.Files) == 0:
+		return errors.New("no training data: pass --data FILE, list data.files in the job file, or --set data.format=synthetic")
+	}
+	for _, file := range d.Files {
+		if !j.Given("data.format") && strings.EqualFold(filepath.Ext(string(file)), ".bin") {
+			return fmt.Errorf("%s looks like a token file: set data.format to uint16, uint32 or llmc, or to text to train on its bytes", file)
+		}
+	}
+	return nil
+}
