@@ -35,8 +35,7 @@ type Shard struct {
 }
 
 // Source fills dst with a shard's bytes from offset on, so that a save can stream data that is not
-// in memory. It is called concurrently, for whole elements, and twice for each byte: once for the
-// checksums and once to write.
+// in memory. It is called concurrently, for whole elements, and may be asked for a range again.
 type Source func(ctx context.Context, dst []byte, offset int) error
 
 // Element is a Go type that has a dtype.
