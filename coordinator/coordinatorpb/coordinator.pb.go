@@ -8,7 +8,7 @@
 //
 // Only the leader answers. Another node fails a call with UNAVAILABLE and, if it knows the leader,
 // names it in the trailer "waypost-leader". Every call may be repeated after any failure.
-// Reads are linearizable. A call that waits for a change returns after a second at most, with
+// Reads are linearizable. A call that waits for a change returns within half a second, maybe with
 // nothing new, and the client calls again. A request may have up to 1 MiB.
 
 package coordinatorpb
@@ -2731,6 +2731,78 @@ func (x *Member) GetReachable() bool {
 	return false
 }
 
+type PingRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PingRequest) Reset() {
+	*x = PingRequest{}
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PingRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PingRequest) ProtoMessage() {}
+
+func (x *PingRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PingRequest.ProtoReflect.Descriptor instead.
+func (*PingRequest) Descriptor() ([]byte, []int) {
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{36}
+}
+
+type PingResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PingResponse) Reset() {
+	*x = PingResponse{}
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PingResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PingResponse) ProtoMessage() {}
+
+func (x *PingResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PingResponse.ProtoReflect.Descriptor instead.
+func (*PingResponse) Descriptor() ([]byte, []int) {
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{37}
+}
+
 type GetClusterRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -2739,7 +2811,7 @@ type GetClusterRequest struct {
 
 func (x *GetClusterRequest) Reset() {
 	*x = GetClusterRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[36]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2751,7 +2823,7 @@ func (x *GetClusterRequest) String() string {
 func (*GetClusterRequest) ProtoMessage() {}
 
 func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[36]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2764,7 +2836,7 @@ func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{36}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{38}
 }
 
 type GetClusterResponse struct {
@@ -2778,7 +2850,7 @@ type GetClusterResponse struct {
 
 func (x *GetClusterResponse) Reset() {
 	*x = GetClusterResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[37]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2790,7 +2862,7 @@ func (x *GetClusterResponse) String() string {
 func (*GetClusterResponse) ProtoMessage() {}
 
 func (x *GetClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[37]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2803,7 +2875,7 @@ func (x *GetClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterResponse.ProtoReflect.Descriptor instead.
 func (*GetClusterResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{37}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *GetClusterResponse) GetMembers() []*Member {
@@ -2836,7 +2908,7 @@ type AddMemberRequest struct {
 
 func (x *AddMemberRequest) Reset() {
 	*x = AddMemberRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[38]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2848,7 +2920,7 @@ func (x *AddMemberRequest) String() string {
 func (*AddMemberRequest) ProtoMessage() {}
 
 func (x *AddMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[38]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2861,7 +2933,7 @@ func (x *AddMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddMemberRequest.ProtoReflect.Descriptor instead.
 func (*AddMemberRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{38}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *AddMemberRequest) GetAddress() string {
@@ -2879,7 +2951,7 @@ type AddMemberResponse struct {
 
 func (x *AddMemberResponse) Reset() {
 	*x = AddMemberResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[39]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2891,7 +2963,7 @@ func (x *AddMemberResponse) String() string {
 func (*AddMemberResponse) ProtoMessage() {}
 
 func (x *AddMemberResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[39]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2904,7 +2976,7 @@ func (x *AddMemberResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddMemberResponse.ProtoReflect.Descriptor instead.
 func (*AddMemberResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{39}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{41}
 }
 
 type RemoveMemberRequest struct {
@@ -2916,7 +2988,7 @@ type RemoveMemberRequest struct {
 
 func (x *RemoveMemberRequest) Reset() {
 	*x = RemoveMemberRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[40]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2928,7 +3000,7 @@ func (x *RemoveMemberRequest) String() string {
 func (*RemoveMemberRequest) ProtoMessage() {}
 
 func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[40]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2941,7 +3013,7 @@ func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMemberRequest.ProtoReflect.Descriptor instead.
 func (*RemoveMemberRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{40}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *RemoveMemberRequest) GetAddress() string {
@@ -2959,7 +3031,7 @@ type RemoveMemberResponse struct {
 
 func (x *RemoveMemberResponse) Reset() {
 	*x = RemoveMemberResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[41]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2971,7 +3043,7 @@ func (x *RemoveMemberResponse) String() string {
 func (*RemoveMemberResponse) ProtoMessage() {}
 
 func (x *RemoveMemberResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[41]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2984,7 +3056,7 @@ func (x *RemoveMemberResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMemberResponse.ProtoReflect.Descriptor instead.
 func (*RemoveMemberResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{41}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{43}
 }
 
 type SnapshotRequest struct {
@@ -2995,7 +3067,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[42]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3007,7 +3079,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[42]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3020,7 +3092,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{42}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{44}
 }
 
 type SnapshotResponse struct {
@@ -3031,7 +3103,7 @@ type SnapshotResponse struct {
 
 func (x *SnapshotResponse) Reset() {
 	*x = SnapshotResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[43]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3043,7 +3115,7 @@ func (x *SnapshotResponse) String() string {
 func (*SnapshotResponse) ProtoMessage() {}
 
 func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[43]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3056,7 +3128,7 @@ func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{43}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{45}
 }
 
 type BackupRequest struct {
@@ -3067,7 +3139,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[44]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3079,7 +3151,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[44]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3092,7 +3164,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{44}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{46}
 }
 
 type BackupResponse struct {
@@ -3104,7 +3176,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[45]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3116,7 +3188,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[45]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3129,7 +3201,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{45}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -3149,7 +3221,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[46]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3161,7 +3233,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[46]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3174,7 +3246,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{46}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *RestoreRequest) GetData() []byte {
@@ -3192,7 +3264,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[47]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3204,7 +3276,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[47]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3217,7 +3289,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{47}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{49}
 }
 
 // Put gives this host's value, of up to 256 KiB, under a key that is unique in the generation.
@@ -3232,7 +3304,7 @@ type ReportRequest_Put struct {
 
 func (x *ReportRequest_Put) Reset() {
 	*x = ReportRequest_Put{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[49]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3244,7 +3316,7 @@ func (x *ReportRequest_Put) String() string {
 func (*ReportRequest_Put) ProtoMessage() {}
 
 func (x *ReportRequest_Put) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[49]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3292,7 +3364,7 @@ type ReportRequest_Answer struct {
 
 func (x *ReportRequest_Answer) Reset() {
 	*x = ReportRequest_Answer{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[50]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3304,7 +3376,7 @@ func (x *ReportRequest_Answer) String() string {
 func (*ReportRequest_Answer) ProtoMessage() {}
 
 func (x *ReportRequest_Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[50]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3345,7 +3417,7 @@ type ReportRequest_Fail struct {
 
 func (x *ReportRequest_Fail) Reset() {
 	*x = ReportRequest_Fail{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[51]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3357,7 +3429,7 @@ func (x *ReportRequest_Fail) String() string {
 func (*ReportRequest_Fail) ProtoMessage() {}
 
 func (x *ReportRequest_Fail) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[51]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3602,7 +3674,9 @@ const file_waypost_coordinator_v1_coordinator_proto_rawDesc = "" +
 	"\x06Member\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\bR\x06leader\x12\x1c\n" +
-	"\treachable\x18\x03 \x01(\bR\treachable\"\x13\n" +
+	"\treachable\x18\x03 \x01(\bR\treachable\"\r\n" +
+	"\vPingRequest\"\x0e\n" +
+	"\fPingResponse\"\x13\n" +
 	"\x11GetClusterRequest\"\x87\x01\n" +
 	"\x12GetClusterResponse\x128\n" +
 	"\amembers\x18\x01 \x03(\v2\x1e.waypost.coordinator.v1.MemberR\amembers\x12\x12\n" +
@@ -3651,8 +3725,9 @@ const file_waypost_coordinator_v1_coordinator_proto_rawDesc = "" +
 	"\aGetLogs\x12&.waypost.coordinator.v1.GetLogsRequest\x1a'.waypost.coordinator.v1.GetLogsResponse\x12T\n" +
 	"\x05Steer\x12$.waypost.coordinator.v1.SteerRequest\x1a%.waypost.coordinator.v1.SteerResponse\x12l\n" +
 	"\rUpdateCatalog\x12,.waypost.coordinator.v1.UpdateCatalogRequest\x1a-.waypost.coordinator.v1.UpdateCatalogResponse\x12r\n" +
-	"\x0fListCheckpoints\x12..waypost.coordinator.v1.ListCheckpointsRequest\x1a/.waypost.coordinator.v1.ListCheckpointsResponse2\xd8\x04\n" +
-	"\x0eClusterService\x12c\n" +
+	"\x0fListCheckpoints\x12..waypost.coordinator.v1.ListCheckpointsRequest\x1a/.waypost.coordinator.v1.ListCheckpointsResponse2\xab\x05\n" +
+	"\x0eClusterService\x12Q\n" +
+	"\x04Ping\x12#.waypost.coordinator.v1.PingRequest\x1a$.waypost.coordinator.v1.PingResponse\x12c\n" +
 	"\n" +
 	"GetCluster\x12).waypost.coordinator.v1.GetClusterRequest\x1a*.waypost.coordinator.v1.GetClusterResponse\x12`\n" +
 	"\tAddMember\x12(.waypost.coordinator.v1.AddMemberRequest\x1a).waypost.coordinator.v1.AddMemberResponse\x12i\n" +
@@ -3674,7 +3749,7 @@ func file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP() []byte {
 }
 
 var file_waypost_coordinator_v1_coordinator_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_waypost_coordinator_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
+var file_waypost_coordinator_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
 var file_waypost_coordinator_v1_coordinator_proto_goTypes = []any{
 	(Action)(0),                     // 0: waypost.coordinator.v1.Action
 	(Outcome)(0),                    // 1: waypost.coordinator.v1.Outcome
@@ -3715,35 +3790,37 @@ var file_waypost_coordinator_v1_coordinator_proto_goTypes = []any{
 	(*ListCheckpointsRequest)(nil),  // 36: waypost.coordinator.v1.ListCheckpointsRequest
 	(*ListCheckpointsResponse)(nil), // 37: waypost.coordinator.v1.ListCheckpointsResponse
 	(*Member)(nil),                  // 38: waypost.coordinator.v1.Member
-	(*GetClusterRequest)(nil),       // 39: waypost.coordinator.v1.GetClusterRequest
-	(*GetClusterResponse)(nil),      // 40: waypost.coordinator.v1.GetClusterResponse
-	(*AddMemberRequest)(nil),        // 41: waypost.coordinator.v1.AddMemberRequest
-	(*AddMemberResponse)(nil),       // 42: waypost.coordinator.v1.AddMemberResponse
-	(*RemoveMemberRequest)(nil),     // 43: waypost.coordinator.v1.RemoveMemberRequest
-	(*RemoveMemberResponse)(nil),    // 44: waypost.coordinator.v1.RemoveMemberResponse
-	(*SnapshotRequest)(nil),         // 45: waypost.coordinator.v1.SnapshotRequest
-	(*SnapshotResponse)(nil),        // 46: waypost.coordinator.v1.SnapshotResponse
-	(*BackupRequest)(nil),           // 47: waypost.coordinator.v1.BackupRequest
-	(*BackupResponse)(nil),          // 48: waypost.coordinator.v1.BackupResponse
-	(*RestoreRequest)(nil),          // 49: waypost.coordinator.v1.RestoreRequest
-	(*RestoreResponse)(nil),         // 50: waypost.coordinator.v1.RestoreResponse
-	nil,                             // 51: waypost.coordinator.v1.Spec.SettingsEntry
-	(*ReportRequest_Put)(nil),       // 52: waypost.coordinator.v1.ReportRequest.Put
-	(*ReportRequest_Answer)(nil),    // 53: waypost.coordinator.v1.ReportRequest.Answer
-	(*ReportRequest_Fail)(nil),      // 54: waypost.coordinator.v1.ReportRequest.Fail
-	(*durationpb.Duration)(nil),     // 55: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 56: google.protobuf.Timestamp
+	(*PingRequest)(nil),             // 39: waypost.coordinator.v1.PingRequest
+	(*PingResponse)(nil),            // 40: waypost.coordinator.v1.PingResponse
+	(*GetClusterRequest)(nil),       // 41: waypost.coordinator.v1.GetClusterRequest
+	(*GetClusterResponse)(nil),      // 42: waypost.coordinator.v1.GetClusterResponse
+	(*AddMemberRequest)(nil),        // 43: waypost.coordinator.v1.AddMemberRequest
+	(*AddMemberResponse)(nil),       // 44: waypost.coordinator.v1.AddMemberResponse
+	(*RemoveMemberRequest)(nil),     // 45: waypost.coordinator.v1.RemoveMemberRequest
+	(*RemoveMemberResponse)(nil),    // 46: waypost.coordinator.v1.RemoveMemberResponse
+	(*SnapshotRequest)(nil),         // 47: waypost.coordinator.v1.SnapshotRequest
+	(*SnapshotResponse)(nil),        // 48: waypost.coordinator.v1.SnapshotResponse
+	(*BackupRequest)(nil),           // 49: waypost.coordinator.v1.BackupRequest
+	(*BackupResponse)(nil),          // 50: waypost.coordinator.v1.BackupResponse
+	(*RestoreRequest)(nil),          // 51: waypost.coordinator.v1.RestoreRequest
+	(*RestoreResponse)(nil),         // 52: waypost.coordinator.v1.RestoreResponse
+	nil,                             // 53: waypost.coordinator.v1.Spec.SettingsEntry
+	(*ReportRequest_Put)(nil),       // 54: waypost.coordinator.v1.ReportRequest.Put
+	(*ReportRequest_Answer)(nil),    // 55: waypost.coordinator.v1.ReportRequest.Answer
+	(*ReportRequest_Fail)(nil),      // 56: waypost.coordinator.v1.ReportRequest.Fail
+	(*durationpb.Duration)(nil),     // 57: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 58: google.protobuf.Timestamp
 }
 var file_waypost_coordinator_v1_coordinator_proto_depIdxs = []int32{
-	51, // 0: waypost.coordinator.v1.Spec.settings:type_name -> waypost.coordinator.v1.Spec.SettingsEntry
-	55, // 1: waypost.coordinator.v1.Spec.lease:type_name -> google.protobuf.Duration
-	55, // 2: waypost.coordinator.v1.Spec.start_timeout:type_name -> google.protobuf.Duration
-	55, // 3: waypost.coordinator.v1.Spec.replace_timeout:type_name -> google.protobuf.Duration
-	55, // 4: waypost.coordinator.v1.Spec.answer_timeout:type_name -> google.protobuf.Duration
-	55, // 5: waypost.coordinator.v1.Spec.settle:type_name -> google.protobuf.Duration
+	53, // 0: waypost.coordinator.v1.Spec.settings:type_name -> waypost.coordinator.v1.Spec.SettingsEntry
+	57, // 1: waypost.coordinator.v1.Spec.lease:type_name -> google.protobuf.Duration
+	57, // 2: waypost.coordinator.v1.Spec.start_timeout:type_name -> google.protobuf.Duration
+	57, // 3: waypost.coordinator.v1.Spec.replace_timeout:type_name -> google.protobuf.Duration
+	57, // 4: waypost.coordinator.v1.Spec.answer_timeout:type_name -> google.protobuf.Duration
+	57, // 5: waypost.coordinator.v1.Spec.settle:type_name -> google.protobuf.Duration
 	4,  // 6: waypost.coordinator.v1.Generation.members:type_name -> waypost.coordinator.v1.Host
 	0,  // 7: waypost.coordinator.v1.Round.action:type_name -> waypost.coordinator.v1.Action
-	56, // 8: waypost.coordinator.v1.Notice.deadline:type_name -> google.protobuf.Timestamp
+	58, // 8: waypost.coordinator.v1.Notice.deadline:type_name -> google.protobuf.Timestamp
 	1,  // 9: waypost.coordinator.v1.End.outcome:type_name -> waypost.coordinator.v1.Outcome
 	5,  // 10: waypost.coordinator.v1.View.generation:type_name -> waypost.coordinator.v1.Generation
 	6,  // 11: waypost.coordinator.v1.View.round:type_name -> waypost.coordinator.v1.Round
@@ -3752,25 +3829,25 @@ var file_waypost_coordinator_v1_coordinator_proto_depIdxs = []int32{
 	3,  // 14: waypost.coordinator.v1.JoinRequest.spec:type_name -> waypost.coordinator.v1.Spec
 	4,  // 15: waypost.coordinator.v1.JoinRequest.host:type_name -> waypost.coordinator.v1.Host
 	14, // 16: waypost.coordinator.v1.Progress.workers:type_name -> waypost.coordinator.v1.Worker
-	56, // 17: waypost.coordinator.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	58, // 17: waypost.coordinator.v1.LogLine.time:type_name -> google.protobuf.Timestamp
 	10, // 18: waypost.coordinator.v1.HeartbeatRequest.session:type_name -> waypost.coordinator.v1.Session
 	13, // 19: waypost.coordinator.v1.HeartbeatRequest.progress:type_name -> waypost.coordinator.v1.Progress
 	15, // 20: waypost.coordinator.v1.HeartbeatRequest.lines:type_name -> waypost.coordinator.v1.LogLine
 	9,  // 21: waypost.coordinator.v1.HeartbeatResponse.view:type_name -> waypost.coordinator.v1.View
 	10, // 22: waypost.coordinator.v1.ReportRequest.session:type_name -> waypost.coordinator.v1.Session
 	7,  // 23: waypost.coordinator.v1.ReportRequest.notice:type_name -> waypost.coordinator.v1.Notice
-	53, // 24: waypost.coordinator.v1.ReportRequest.answer:type_name -> waypost.coordinator.v1.ReportRequest.Answer
-	52, // 25: waypost.coordinator.v1.ReportRequest.put:type_name -> waypost.coordinator.v1.ReportRequest.Put
-	54, // 26: waypost.coordinator.v1.ReportRequest.fail:type_name -> waypost.coordinator.v1.ReportRequest.Fail
+	55, // 24: waypost.coordinator.v1.ReportRequest.answer:type_name -> waypost.coordinator.v1.ReportRequest.Answer
+	54, // 25: waypost.coordinator.v1.ReportRequest.put:type_name -> waypost.coordinator.v1.ReportRequest.Put
+	56, // 26: waypost.coordinator.v1.ReportRequest.fail:type_name -> waypost.coordinator.v1.ReportRequest.Fail
 	8,  // 27: waypost.coordinator.v1.ReportRequest.finish:type_name -> waypost.coordinator.v1.End
 	10, // 28: waypost.coordinator.v1.CollectRequest.session:type_name -> waypost.coordinator.v1.Session
 	2,  // 29: waypost.coordinator.v1.CollectRequest.pattern:type_name -> waypost.coordinator.v1.Pattern
 	4,  // 30: waypost.coordinator.v1.HostStatus.host:type_name -> waypost.coordinator.v1.Host
 	7,  // 31: waypost.coordinator.v1.HostStatus.notice:type_name -> waypost.coordinator.v1.Notice
 	13, // 32: waypost.coordinator.v1.HostStatus.progress:type_name -> waypost.coordinator.v1.Progress
-	55, // 33: waypost.coordinator.v1.HostStatus.silent:type_name -> google.protobuf.Duration
-	56, // 34: waypost.coordinator.v1.Event.time:type_name -> google.protobuf.Timestamp
-	56, // 35: waypost.coordinator.v1.Job.started:type_name -> google.protobuf.Timestamp
+	57, // 33: waypost.coordinator.v1.HostStatus.silent:type_name -> google.protobuf.Duration
+	58, // 34: waypost.coordinator.v1.Event.time:type_name -> google.protobuf.Timestamp
+	58, // 35: waypost.coordinator.v1.Job.started:type_name -> google.protobuf.Timestamp
 	6,  // 36: waypost.coordinator.v1.Job.round:type_name -> waypost.coordinator.v1.Round
 	6,  // 37: waypost.coordinator.v1.Job.last_round:type_name -> waypost.coordinator.v1.Round
 	33, // 38: waypost.coordinator.v1.Job.last_checkpoint:type_name -> waypost.coordinator.v1.Checkpoint
@@ -3781,7 +3858,7 @@ var file_waypost_coordinator_v1_coordinator_proto_depIdxs = []int32{
 	24, // 43: waypost.coordinator.v1.GetJobResponse.job:type_name -> waypost.coordinator.v1.Job
 	15, // 44: waypost.coordinator.v1.GetLogsResponse.lines:type_name -> waypost.coordinator.v1.LogLine
 	0,  // 45: waypost.coordinator.v1.SteerRequest.action:type_name -> waypost.coordinator.v1.Action
-	56, // 46: waypost.coordinator.v1.Checkpoint.time:type_name -> google.protobuf.Timestamp
+	58, // 46: waypost.coordinator.v1.Checkpoint.time:type_name -> google.protobuf.Timestamp
 	33, // 47: waypost.coordinator.v1.UpdateCatalogRequest.committed:type_name -> waypost.coordinator.v1.Checkpoint
 	33, // 48: waypost.coordinator.v1.ListCheckpointsResponse.checkpoints:type_name -> waypost.coordinator.v1.Checkpoint
 	38, // 49: waypost.coordinator.v1.GetClusterResponse.members:type_name -> waypost.coordinator.v1.Member
@@ -3796,30 +3873,32 @@ var file_waypost_coordinator_v1_coordinator_proto_depIdxs = []int32{
 	31, // 58: waypost.coordinator.v1.JobService.Steer:input_type -> waypost.coordinator.v1.SteerRequest
 	34, // 59: waypost.coordinator.v1.JobService.UpdateCatalog:input_type -> waypost.coordinator.v1.UpdateCatalogRequest
 	36, // 60: waypost.coordinator.v1.JobService.ListCheckpoints:input_type -> waypost.coordinator.v1.ListCheckpointsRequest
-	39, // 61: waypost.coordinator.v1.ClusterService.GetCluster:input_type -> waypost.coordinator.v1.GetClusterRequest
-	41, // 62: waypost.coordinator.v1.ClusterService.AddMember:input_type -> waypost.coordinator.v1.AddMemberRequest
-	43, // 63: waypost.coordinator.v1.ClusterService.RemoveMember:input_type -> waypost.coordinator.v1.RemoveMemberRequest
-	45, // 64: waypost.coordinator.v1.ClusterService.Snapshot:input_type -> waypost.coordinator.v1.SnapshotRequest
-	47, // 65: waypost.coordinator.v1.ClusterService.Backup:input_type -> waypost.coordinator.v1.BackupRequest
-	49, // 66: waypost.coordinator.v1.ClusterService.Restore:input_type -> waypost.coordinator.v1.RestoreRequest
-	12, // 67: waypost.coordinator.v1.HostService.Join:output_type -> waypost.coordinator.v1.JoinResponse
-	17, // 68: waypost.coordinator.v1.HostService.Heartbeat:output_type -> waypost.coordinator.v1.HeartbeatResponse
-	19, // 69: waypost.coordinator.v1.HostService.Report:output_type -> waypost.coordinator.v1.ReportResponse
-	21, // 70: waypost.coordinator.v1.HostService.Collect:output_type -> waypost.coordinator.v1.CollectResponse
-	26, // 71: waypost.coordinator.v1.JobService.ListJobs:output_type -> waypost.coordinator.v1.ListJobsResponse
-	28, // 72: waypost.coordinator.v1.JobService.GetJob:output_type -> waypost.coordinator.v1.GetJobResponse
-	30, // 73: waypost.coordinator.v1.JobService.GetLogs:output_type -> waypost.coordinator.v1.GetLogsResponse
-	32, // 74: waypost.coordinator.v1.JobService.Steer:output_type -> waypost.coordinator.v1.SteerResponse
-	35, // 75: waypost.coordinator.v1.JobService.UpdateCatalog:output_type -> waypost.coordinator.v1.UpdateCatalogResponse
-	37, // 76: waypost.coordinator.v1.JobService.ListCheckpoints:output_type -> waypost.coordinator.v1.ListCheckpointsResponse
-	40, // 77: waypost.coordinator.v1.ClusterService.GetCluster:output_type -> waypost.coordinator.v1.GetClusterResponse
-	42, // 78: waypost.coordinator.v1.ClusterService.AddMember:output_type -> waypost.coordinator.v1.AddMemberResponse
-	44, // 79: waypost.coordinator.v1.ClusterService.RemoveMember:output_type -> waypost.coordinator.v1.RemoveMemberResponse
-	46, // 80: waypost.coordinator.v1.ClusterService.Snapshot:output_type -> waypost.coordinator.v1.SnapshotResponse
-	48, // 81: waypost.coordinator.v1.ClusterService.Backup:output_type -> waypost.coordinator.v1.BackupResponse
-	50, // 82: waypost.coordinator.v1.ClusterService.Restore:output_type -> waypost.coordinator.v1.RestoreResponse
-	67, // [67:83] is the sub-list for method output_type
-	51, // [51:67] is the sub-list for method input_type
+	39, // 61: waypost.coordinator.v1.ClusterService.Ping:input_type -> waypost.coordinator.v1.PingRequest
+	41, // 62: waypost.coordinator.v1.ClusterService.GetCluster:input_type -> waypost.coordinator.v1.GetClusterRequest
+	43, // 63: waypost.coordinator.v1.ClusterService.AddMember:input_type -> waypost.coordinator.v1.AddMemberRequest
+	45, // 64: waypost.coordinator.v1.ClusterService.RemoveMember:input_type -> waypost.coordinator.v1.RemoveMemberRequest
+	47, // 65: waypost.coordinator.v1.ClusterService.Snapshot:input_type -> waypost.coordinator.v1.SnapshotRequest
+	49, // 66: waypost.coordinator.v1.ClusterService.Backup:input_type -> waypost.coordinator.v1.BackupRequest
+	51, // 67: waypost.coordinator.v1.ClusterService.Restore:input_type -> waypost.coordinator.v1.RestoreRequest
+	12, // 68: waypost.coordinator.v1.HostService.Join:output_type -> waypost.coordinator.v1.JoinResponse
+	17, // 69: waypost.coordinator.v1.HostService.Heartbeat:output_type -> waypost.coordinator.v1.HeartbeatResponse
+	19, // 70: waypost.coordinator.v1.HostService.Report:output_type -> waypost.coordinator.v1.ReportResponse
+	21, // 71: waypost.coordinator.v1.HostService.Collect:output_type -> waypost.coordinator.v1.CollectResponse
+	26, // 72: waypost.coordinator.v1.JobService.ListJobs:output_type -> waypost.coordinator.v1.ListJobsResponse
+	28, // 73: waypost.coordinator.v1.JobService.GetJob:output_type -> waypost.coordinator.v1.GetJobResponse
+	30, // 74: waypost.coordinator.v1.JobService.GetLogs:output_type -> waypost.coordinator.v1.GetLogsResponse
+	32, // 75: waypost.coordinator.v1.JobService.Steer:output_type -> waypost.coordinator.v1.SteerResponse
+	35, // 76: waypost.coordinator.v1.JobService.UpdateCatalog:output_type -> waypost.coordinator.v1.UpdateCatalogResponse
+	37, // 77: waypost.coordinator.v1.JobService.ListCheckpoints:output_type -> waypost.coordinator.v1.ListCheckpointsResponse
+	40, // 78: waypost.coordinator.v1.ClusterService.Ping:output_type -> waypost.coordinator.v1.PingResponse
+	42, // 79: waypost.coordinator.v1.ClusterService.GetCluster:output_type -> waypost.coordinator.v1.GetClusterResponse
+	44, // 80: waypost.coordinator.v1.ClusterService.AddMember:output_type -> waypost.coordinator.v1.AddMemberResponse
+	46, // 81: waypost.coordinator.v1.ClusterService.RemoveMember:output_type -> waypost.coordinator.v1.RemoveMemberResponse
+	48, // 82: waypost.coordinator.v1.ClusterService.Snapshot:output_type -> waypost.coordinator.v1.SnapshotResponse
+	50, // 83: waypost.coordinator.v1.ClusterService.Backup:output_type -> waypost.coordinator.v1.BackupResponse
+	52, // 84: waypost.coordinator.v1.ClusterService.Restore:output_type -> waypost.coordinator.v1.RestoreResponse
+	68, // [68:85] is the sub-list for method output_type
+	51, // [51:68] is the sub-list for method input_type
 	51, // [51:51] is the sub-list for extension type_name
 	51, // [51:51] is the sub-list for extension extendee
 	0,  // [0:51] is the sub-list for field type_name
@@ -3850,7 +3929,7 @@ func file_waypost_coordinator_v1_coordinator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waypost_coordinator_v1_coordinator_proto_rawDesc), len(file_waypost_coordinator_v1_coordinator_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   52,
+			NumMessages:   54,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

@@ -8,7 +8,7 @@
 //
 // Only the leader answers. Another node fails a call with UNAVAILABLE and, if it knows the leader,
 // names it in the trailer "waypost-leader". Every call may be repeated after any failure.
-// Reads are linearizable. A call that waits for a change returns after a second at most, with
+// Reads are linearizable. A call that waits for a change returns within half a second, maybe with
 // nothing new, and the client calls again. A request may have up to 1 MiB.
 
 package coordinatorpb
@@ -566,6 +566,7 @@ var JobService_ServiceDesc = grpc.ServiceDesc{
 }
 
 const (
+	ClusterService_Ping_FullMethodName         = "/waypost.coordinator.v1.ClusterService/Ping"
 	ClusterService_GetCluster_FullMethodName   = "/waypost.coordinator.v1.ClusterService/GetCluster"
 	ClusterService_AddMember_FullMethodName    = "/waypost.coordinator.v1.ClusterService/AddMember"
 	ClusterService_RemoveMember_FullMethodName = "/waypost.coordinator.v1.ClusterService/RemoveMember"
@@ -578,8 +579,10 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// ClusterService operates the Raft cluster. The read-only credential may call GetCluster.
+// ClusterService operates the Raft cluster. The read-only credential may call Ping and GetCluster.
 type ClusterServiceClient interface {
+	// Ping succeeds only on the leader.
+	Ping(ctx context.Context, in *PingRequest, opts ...grpc.CallOption) (*PingResponse, error)
 	// GetCluster lists the members, and tells which of them the leader can reach.
 	GetCluster(ctx context.Context, in *GetClusterRequest, opts ...grpc.CallOption) (*GetClusterResponse, error)
 	// AddMember makes a running node with no data a voter.
@@ -600,6 +603,16 @@ type clusterServiceClient struct {
 
 func NewClusterServiceClient(cc grpc.ClientConnInterface) ClusterServiceClient {
 	return &clusterServiceClient{cc}
+}
+
+func (c *clusterServiceClient) Ping(ctx context.Context, in *PingRequest, opts ...grpc.CallOption) (*PingResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PingResponse)
+	err := c.cc.Invoke(ctx, ClusterService_Ping_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
 }
 
 func (c *clusterServiceClient) GetCluster(ctx context.Context, in *GetClusterRequest, opts ...grpc.CallOption) (*GetClusterResponse, error) {
@@ -669,8 +682,10 @@ type ClusterService_RestoreClient = grpc.ClientStreamingClient[RestoreRequest, R
 // All implementations must embed UnimplementedClusterServiceServer
 // for forward compatibility.
 //
-// ClusterService operates the Raft cluster. The read-only credential may call GetCluster.
+// ClusterService operates the Raft cluster. The read-only credential may call Ping and GetCluster.
 type ClusterServiceServer interface {
+	// Ping succeeds only on the leader.
+	Ping(context.Context, *PingRequest) (*PingResponse, error)
 	// GetCluster lists the members, and tells which of them the leader can reach.
 	GetCluster(context.Context, *GetClusterRequest) (*GetClusterResponse, error)
 	// AddMember makes a running node with no data a voter.
@@ -693,6 +708,9 @@ type ClusterServiceServer interface {
 // pointer dereference when methods are called.
 type UnimplementedClusterServiceServer struct{}
 
+func (UnimplementedClusterServiceServer) Ping(context.Context, *PingRequest) (*PingResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Ping not implemented")
+}
 func (UnimplementedClusterServiceServer) GetCluster(context.Context, *GetClusterRequest) (*GetClusterResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetCluster not implemented")
 }
@@ -730,6 +748,24 @@ func RegisterClusterServiceServer(s grpc.ServiceRegistrar, srv ClusterServiceSer
 		t.testEmbeddedByValue()
 	}
 	s.RegisterService(&ClusterService_ServiceDesc, srv)
+}
+
+func _ClusterService_Ping_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PingRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ClusterServiceServer).Ping(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ClusterService_Ping_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ClusterServiceServer).Ping(ctx, req.(*PingRequest))
+	}
+	return interceptor(ctx, in, info, handler)
 }
 
 func _ClusterService_GetCluster_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
@@ -836,6 +872,10 @@ var ClusterService_ServiceDesc = grpc.ServiceDesc{
 	ServiceName: "waypost.coordinator.v1.ClusterService",
 	HandlerType: (*ClusterServiceServer)(nil),
 	Methods: []grpc.MethodDesc{
+		{
+			MethodName: "Ping",
+			Handler:    _ClusterService_Ping_Handler,
+		},
 		{
 			MethodName: "GetCluster",
 			Handler:    _ClusterService_GetCluster_Handler,

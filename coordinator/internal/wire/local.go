@@ -1,0 +1,65 @@
+package wire
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+)
+
+// ScopeEnv names the variable that keeps groups of one user's embedded coordinators apart:
+// a process finds only those started with the same value.
+const ScopeEnv = "WAYPOST_SCOPE"
+
+// IsLocal reports whether address is a unix socket.
+func IsLocal(address string) bool {
+	return strings.HasPrefix(address, "@") || strings.HasPrefix(address, "/")
+}
+
+// localPrefix starts the name of each socket of this user and scope.
+func localPrefix() string {
+	scope := sha256.Sum256([]byte(os.Getenv(ScopeEnv)))
+	return fmt.Sprintf("%swaypost-%d-%x-", socketDir(), os.Geteuid(), scope[:4])
+}
+
+// ListenLocal opens a new socket that ListLocal finds. Check each connection with SameUser.
+func ListenLocal() (net.Listener, error) {
+	return net.Listen("unix", localPrefix()+strings.ToLower(rand.Text()[:10]))
+}
+
+// DialLocal connects to a socket, provided that this user opened it.
+func DialLocal(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", address)
+	if err != nil {
+		return nil, err
+	}
+	if err := SameUser(conn.(*net.UnixConn)); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// SameUser fails unless the process at the other end runs as this one's user.
+func SameUser(conn *net.UnixConn) error { return peerIs(conn, os.Geteuid()) }
+
+func peerIs(conn *net.UnixConn, want int) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var uid int
+	var peerErr error
+	err = raw.Control(func(fd uintptr) { uid, peerErr = peerUID(int(fd)) })
+	if err = errors.Join(err, peerErr); err != nil {
+		return fmt.Errorf("identify the socket's peer: %w", err)
+	}
+	if uid != want {
+		return fmt.Errorf("the socket's peer is user %d, not %d", uid, want)
+	}
+	return nil
+}

@@ -1,0 +1,236 @@
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	pb "github.com/waypost/waypost/coordinator/coordinatorpb"
+	"github.com/waypost/waypost/coordinator/internal/wire"
+	"github.com/waypost/waypost/internal/auth"
+)
+
+const (
+	// A node that has not answered for this long may have vanished, so the others are asked who leads.
+	suspectAfter = wire.Hold + 150*time.Millisecond
+	// A connection that has not answered for this long is replaced.
+	firstTimeout = 4 * time.Second
+	firstPause   = 5 * time.Millisecond
+	longestPause = 100 * time.Millisecond
+)
+
+var errClosed = errors.New("the coordinator's client is closed")
+
+// leaderConn sends each call to whichever node leads, again and again until one answers.
+type leaderConn struct {
+	options  Options
+	answered atomic.Bool // some leader has, so the secret is right
+
+	mu        sync.Mutex
+	addresses []string // those given and those learnt
+	current   string
+	conns     map[string]*grpc.ClientConn // nil once closed
+}
+
+// Invoke implements grpc.ClientConnInterface.
+func (l *leaderConn) Invoke(ctx context.Context, method string, request, response any, _ ...grpc.CallOption) error {
+	start, timeout := time.Now(), firstTimeout
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		address := l.guess()
+		conn, err := l.conn(address)
+		if err != nil {
+			return err
+		}
+		limit := min(timeout, max(l.options.Patience-time.Since(start), 2*wire.Hold))
+		hint, err := l.attempt(ctx, limit, address, conn, method, request, response)
+		if err == nil {
+			l.answered.Store(true)
+			return nil
+		}
+		if ctx.Err() != nil {
+			return fmt.Errorf("wait for the coordinator at %s: %w", address, context.Cause(ctx))
+		}
+		failure := status.Convert(err)
+		switch failure.Code() {
+		case codes.DeadlineExceeded:
+			timeout = min(2*timeout, time.Minute)
+			l.drop(address, conn)
+		case codes.Unavailable, codes.Canceled:
+			// gRPC passes on only the text of a dialling error.
+			if !l.answered.Load() && strings.Contains(failure.Message(), auth.ErrOtherSecret.Error()) {
+				return fmt.Errorf("coordinator at %s: %w", address, auth.ErrOtherSecret)
+			}
+		default:
+			return replyError{failure}
+		}
+		if time.Since(start) >= l.options.Patience {
+			return fmt.Errorf("%w at %s for %v (last, from %s: %s)", ErrUnreachable,
+				strings.Join(l.options.Addresses, ","), l.options.Patience, address, failure.Message())
+		}
+		l.moveOn(address, hint)
+		if hint == "" {
+			sleep(ctx, pause/2+rand.N(pause/2))
+		} else {
+			sleep(ctx, firstPause)
+		}
+	}
+}
+
+// attempt makes one call, and gives up on it early if another node turns out to lead.
+func (l *leaderConn) attempt(ctx context.Context, limit time.Duration, address string, conn *grpc.ClientConn, method string, request, response any) (hint string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	suspicion := time.AfterFunc(suspectAfter, func() {
+		for _, other := range l.others(address) {
+			go func() {
+				if l.comesToLead(ctx, other) {
+					l.moveOn(address, other)
+					cancel()
+				}
+			}()
+		}
+	})
+	defer suspicion.Stop()
+	var trailer metadata.MD
+	err = conn.Invoke(ctx, method, request, response, grpc.Trailer(&trailer))
+	return strings.Join(trailer.Get(wire.LeaderTrailer), ""), err
+}
+
+func (l *leaderConn) comesToLead(ctx context.Context, address string) bool {
+	for ; ctx.Err() == nil; sleep(ctx, longestPause) {
+		conn, err := l.conn(address)
+		if err != nil {
+			return false
+		}
+		if _, err := pb.NewClusterServiceClient(conn).Ping(ctx, &pb.PingRequest{}); err == nil {
+			return true
+		}
+	}
+	return false
+}
+
+// NewStream implements grpc.ClientConnInterface. A stream goes to the leader of the moment, once.
+func (l *leaderConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
+	if _, err := pb.NewClusterServiceClient(l).Ping(ctx, &pb.PingRequest{}); err != nil {
+		return nil, err
+	}
+	conn, err := l.conn(l.guess())
+	if err != nil {
+		return nil, err
+	}
+	return conn.NewStream(ctx, desc, method, options...)
+}
+
+func (l *leaderConn) guess() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.current
+}
+
+func (l *leaderConn) others(address string) []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(l.addresses), func(a string) bool { return a == address })
+}
+
+// moveOn turns from a failed node to the hinted one or the next, unless another call already has.
+func (l *leaderConn) moveOn(failed, hint string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.current != failed {
+		return
+	}
+	if hint == "" || l.options.Secret == nil {
+		l.current = l.addresses[(slices.Index(l.addresses, failed)+1)%len(l.addresses)]
+		return
+	}
+	if l.current = hint; !slices.Contains(l.addresses, hint) {
+		l.addresses = append(l.addresses, hint)
+	}
+}
+
+func (l *leaderConn) conn(address string) (*grpc.ClientConn, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.conns == nil {
+		return nil, errClosed
+	}
+	if conn := l.conns[address]; conn != nil {
+		return conn, nil
+	}
+	conn, err := grpc.NewClient("passthrough:///coordinator",
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+			if wire.IsLocal(address) {
+				return wire.DialLocal(ctx, address)
+			}
+			return wire.DialTLS(ctx, l.options.Dial, address, l.options.Secret, wire.GRPC)
+		}),
+		grpc.WithTransportCredentials(insecure.NewCredentials()), // the dialer has authenticated the peer
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: wire.Hold},
+			MinConnectTimeout: time.Minute,
+		}),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(wire.MaxResponse)))
+	if err == nil {
+		l.conns[address] = conn
+	}
+	return conn, err
+}
+
+func (l *leaderConn) drop(address string, conn *grpc.ClientConn) {
+	l.mu.Lock()
+	if l.conns[address] == conn {
+		delete(l.conns, address)
+	}
+	l.mu.Unlock()
+	conn.Close()
+}
+
+func (l *leaderConn) close() {
+	l.mu.Lock()
+	conns := l.conns
+	l.conns = nil
+	l.mu.Unlock()
+	for _, conn := range conns {
+		conn.Close()
+	}
+}
+
+// replyError is the leader's refusal. It prints as its message alone.
+type replyError struct{ status *status.Status }
+
+func (e replyError) Error() string              { return e.status.Message() }
+func (e replyError) GRPCStatus() *status.Status { return e.status }
+
+func (e replyError) Is(target error) bool {
+	switch e.status.Code() {
+	case codes.NotFound:
+		return target == ErrNotFound
+	case codes.AlreadyExists:
+		return target == ErrRefused
+	case codes.FailedPrecondition:
+		return target == ErrGenerationEnded
+	}
+	return false
+}
+
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}
