@@ -1,0 +1,158 @@
+// Package data turns token files into micro-batches.
+//
+// The files form one stream of tokens. Sample i is tokens [i*context, i*context+context],
+// inclusive. Which sample comes where is a pure function of the seed and its position in the
+// run, so every mesh sees the same order and resuming is a seek.
+package data
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/waypost/waypost/storage"
+	"github.com/waypost/waypost/trainer/job"
+)
+
+// remoteReads is how many reads from a bucket a device keeps in flight.
+const remoteReads = 32
+
+// A Corpus describes a job's checked data. It is plain data, for handing to workers.
+type Corpus struct {
+	Files  []File // none if the tokens are synthetic
+	Tokens int64
+	// Digest identifies the tokens, wherever the files lie and whatever they are called.
+	Digest string
+
+	Context, Vocab int
+	Shuffle        bool
+	Seed           uint64
+}
+
+// A File is a run of little-endian tokens.
+type File struct {
+	URL    string
+	Size   int64
+	Header int64 // bytes before the first token
+	Width  int64 // bytes per token
+	First  int64 // the position of its first token in the stream
+}
+
+func (f File) tokens() int64 { return (f.Size - f.Header) / f.Width }
+
+// Scan finds the job's data and checks that it holds a whole batch of tokens from the model's
+// vocabulary.
+func Scan(ctx context.Context, j *job.Job) (*Corpus, error) {
+	c := &Corpus{Context: j.Model.Context, Vocab: j.Model.Vocab, Shuffle: j.Data.Shuffle, Seed: j.Train.Seed}
+	if j.Data.Format == "synthetic" {
+		c.Digest = "synthetic"
+		return c, nil
+	}
+	for _, path := range j.Data.Files {
+		urls, err := expand(string(path))
+		if err != nil {
+			return nil, err
+		}
+		for _, url := range urls {
+			c.Files = append(c.Files, File{URL: url})
+		}
+	}
+	reader := c.Open(ctx)
+	defer reader.Close()
+	var group errgroup.Group
+	group.SetLimit(remoteReads)
+	for i := range c.Files {
+		group.Go(func() error { return reader.describe(&c.Files[i], j.Data.Format) })
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	for i := range c.Files {
+		c.Files[i].First = c.Tokens
+		c.Tokens += c.Files[i].tokens()
+	}
+	if need := int64(j.Train.Batch)*int64(c.Context) + 1; c.Tokens < need {
+		return nil, fmt.Errorf("the data is too short: %s has %d tokens, and one step needs %d; add data, or lower train.batch (%d) or model.context (%d)",
+			c, c.Tokens, need, j.Train.Batch, c.Context)
+	}
+	var err error
+	c.Digest, err = reader.digest()
+	return c, err
+}
+
+// String names the corpus in messages.
+func (c *Corpus) String() string {
+	switch len(c.Files) {
+	case 0:
+		return "synthetic data"
+	case 1:
+		return c.Files[0].URL
+	}
+	return fmt.Sprintf("%s and %d more", c.Files[0].URL, len(c.Files)-1)
+}
+
+// expand returns the files that a local path or pattern names, in the order of their names.
+func expand(path string) ([]string, error) {
+	if !storage.IsLocal(path) {
+		return []string{path}, nil
+	}
+	info, err := os.Stat(path)
+	switch {
+	case err == nil && info.IsDir():
+		return nil, fmt.Errorf("data file %s is a folder; name its files, like %s", path, filepath.Join(path, "*.txt"))
+	case err == nil && !info.Mode().IsRegular():
+		return nil, fmt.Errorf("data file %s is a pipe or a device, which cannot be read again on resuming; save it to a file", path)
+	case err == nil:
+		return []string{path}, nil
+	case !errors.Is(err, os.ErrNotExist):
+		return nil, fmt.Errorf("data file: %w", err)
+	}
+	if matches, _ := filepath.Glob(path); matches != nil && strings.ContainsAny(path, "*?[") {
+		return matches, nil
+	}
+	return nil, fmt.Errorf("data file %s does not exist; paths in a job file are relative to that file", path)
+}
+
+// llm.c's files start with 256 int32: a magic number, a version and the number of tokens.
+const llmcHeader = 1024
+
+var llmcWidths = map[[2]uint32]int64{{20240520, 1}: 2, {20240801, 7}: 4}
+
+// describe fills in a file's size and layout.
+func (r *Reader) describe(f *File, format string) error {
+	file, release, err := r.file(f.URL)
+	if err != nil {
+		return fmt.Errorf("data file: %w", err)
+	}
+	defer release()
+	var head [12]byte
+	if _, err := file.ReadAt(head[:], 0); err != nil && !errors.Is(err, io.EOF) {
+		return fmt.Errorf("data file: %w", err)
+	}
+	word := func(i int) uint32 { return binary.LittleEndian.Uint32(head[4*i:]) }
+	llmcWidth, isLLMC := llmcWidths[[2]uint32{word(0), word(1)}]
+	f.Size, f.Width = file.Size(), map[string]int64{"text": 1, "uint16": 2, "uint32": 4, "llmc": llmcWidth}[format]
+	switch {
+	case isLLMC && format != "llmc":
+		return fmt.Errorf("%s has llm.c's header, but data.format is %s; set it to llmc", f.URL, format)
+	case format == "llmc" && !isLLMC:
+		return fmt.Errorf("%s has no llm.c header; for bare tokens set data.format to uint16 or uint32", f.URL)
+	case format != "text" && string(head[:6]) == "\x93NUMPY":
+		return fmt.Errorf("%s is a NumPy file, whose header would be read as tokens; write bare tokens with array.tofile", f.URL)
+	case isLLMC:
+		f.Header = llmcHeader
+		if want := llmcHeader + int64(word(2))*f.Width; want != f.Size {
+			return fmt.Errorf("%s has %d bytes, but its header promises %d; copy the file again", f.URL, f.Size, want)
+		}
+	case f.Size%f.Width != 0:
+		return fmt.Errorf("%s has %d bytes, which is no whole number of %s tokens; check data.format", f.URL, f.Size, format)
+	}
+	return nil
+}
