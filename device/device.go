@@ -67,9 +67,10 @@ func (d *Device) Buffers() []Buffer { return slices.Clone(d.buffers) }
 func (d *Device) Used() int64 { return d.used }
 
 // Err returns an [*OutOfMemoryError] if more was asked for than the limit allows.
+// It also reports an unusable choice of [Kernels].
 func (d *Device) Err() error {
 	if !d.full() {
-		return nil
+		return errKernels
 	}
 	largest := d.Buffers()
 	slices.SortStableFunc(largest, func(a, b Buffer) int { return cmp.Compare(b.Bytes, a.Bytes) })

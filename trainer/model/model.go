@@ -32,7 +32,8 @@ type Batch struct {
 	Seed    uint64
 	Step    int64
 	First   int64   // the index of its first sample within the step
-	Loss    float64 // set by the forward pass: the sum over all tokens
+	Eval    bool    // the pass ends after the last Forward, and has no dropout
+	Loss    float64 // the sum over all tokens, set by the time the pass ends
 }
 
 // A Stage is a part of a pass that needs one group of parameters.

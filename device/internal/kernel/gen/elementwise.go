@@ -1,0 +1,117 @@
+package main
+
+import (
+	"math"
+
+	"github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/operand"
+)
+
+const (
+	geluScale = 2 * math.Sqrt2 / math.SqrtPi
+	geluCubic = 0.044715
+)
+
+// geluGate returns (1+tanh(u))/2 = 1/(1+e), and e = exp(-2u), for GELU's u at x.
+func geluGate(x, square vec) (gate, e vec) {
+	t := mul(x, mulAdd(number(-math.Log2E*geluScale*geluCubic), square, number(-math.Log2E*geluScale)))
+	e = exp2(apply(build.VMINPS, t, number(64)))
+	one := number(1)
+	return div(one, add(one, e)), e
+}
+
+func elementwise() {
+	kernel("Add", "func(dst, a, b []float32)", func() {
+		dst, a, b := base("dst"), base("a"), base("b")
+		newRow(length("dst")).sweep(func(c cursor) { c.store(dst, add(c.load(a), c.load(b))) })
+	})
+	kernel("GELU", "func(y, x []float32)", func() {
+		y, x := base("y"), base("x")
+		newRow(length("y")).sweep(func(c cursor) {
+			v := c.load(x)
+			gate, _ := geluGate(v, mul(v, v))
+			c.store(y, mul(v, gate))
+		})
+	})
+	kernel("GELUBackward", "func(dx, dy, x []float32)", func() {
+		dx, dy, x := base("dx"), base("dy"), base("x")
+		newRow(length("dx")).sweep(func(c cursor) {
+			v := c.load(x)
+			square := mul(v, v)
+			gate, e := geluGate(v, square)
+			slope := mul(v, mulAdd(number(3*geluScale*geluCubic), square, number(geluScale)))
+			// e*gate is 1-gate without the cancellation.
+			c.store(dx, mul(c.load(dy), mulAdd(mul(mul(e, gate), slope), gate, gate)))
+		})
+	})
+}
+
+func dropout() {
+	kernel("Dropout", "func(dst, src []float32, start, key0, key1, threshold uint32, scale float32)", func() {
+		dst, src := base("dst"), base("src")
+		shift := func(v vec, n uint8) vec { return apply(build.VPSRLD, operand.U8(n), v) }
+		times := func(v vec, n uint32) vec { return apply(build.VPMULLD, bits(n), v) }
+		counter := apply(build.VPADDD, words("iota", 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15),
+			apply(build.VPADDD, scalar("start"), scalar("key0")))
+		newRow(length("dst")).sweep(func(c cursor) {
+			h := times(counter, 0x9e3779b1)
+			h = times(xor(xor(h, shift(h, 16)), scalar("key1")), 0x85ebca6b)
+			h = times(xor(h, shift(h, 13)), 0xc2b2ae35)
+			dropped := apply(build.VPSRAD, operand.U8(31), apply(build.VPSUBD, scalar("threshold"), shift(h, 1)))
+			c.store(dst, apply(build.VANDNPS, mul(c.load(src), scalar("scale")), dropped))
+			build.VPADDD(bits(uint32(width)), counter, counter)
+		})
+	})
+}
+
+// flush zeroes subnormal numbers.
+func flush(v vec) vec { return zeroIfLess(v, and(v, bits(1<<31-1)), number(0x1p-126)) }
+
+func optimizers() {
+	// The gradient is "grad" because g names a register in Go's assembler.
+	kernel("AdamW", "func(newP, newM, newV, p, m, v, grad []float32, scale, beta1, rest1, beta2, rest2, unbias, eps, decay, rate float32)", func() {
+		newP, newM, newV := base("newP"), base("newM"), base("newV")
+		p, m, v, g := base("p"), base("m"), base("v"), base("grad")
+		newRow(length("newP")).sweep(func(c cursor) {
+			grad := mul(c.load(g), scalar("scale"))
+			mean := flush(addMul(mul(grad, scalar("rest1")), c.load(m), scalar("beta1")))
+			square := flush(addMul(mul(mul(grad, scalar("rest2")), grad), c.load(v), scalar("beta2")))
+			step := div(mean, mulAdd(sqrt(square), scalar("unbias"), scalar("eps")))
+			c.store(newP, subMul(mul(c.load(p), scalar("decay")), step, scalar("rate")))
+			c.store(newM, mean)
+			c.store(newV, square)
+		})
+	})
+	kernel("SGD", "func(newP, newM, p, m, grad []float32, scale, decay, momentum, rate float32)", func() {
+		newP, newM, p, m, g := base("newP"), base("newM"), base("p"), base("m"), base("grad")
+		newRow(length("newP")).sweep(func(c cursor) {
+			old := c.load(p)
+			step := addMul(mul(c.load(g), scalar("scale")), old, scalar("decay"))
+			step = flush(addMul(step, c.load(m), scalar("momentum")))
+			c.store(newM, step)
+			c.store(newP, subMul(old, step, scalar("rate")))
+		})
+	})
+}
+
+func sumSquares() {
+	kernel("SumSquares", "func(x []float32) float64", func() {
+		x, sums := base("x"), vectors(2*parts(), zero)
+		newRow(length("x")).sweep(func(c cursor) {
+			v := c.load(x)
+			var low, high op
+			if wide() {
+				low, high = v.AsY(), build.YMM()
+				build.VEXTRACTF64X4(operand.U8(1), v, high)
+			} else {
+				low, high = v.AsX(), build.XMM()
+				build.VEXTRACTF128(operand.U8(1), v, high)
+			}
+			for i, half := range []op{low, high} {
+				double := apply(build.VCVTPS2PD, half)
+				build.VFMADD231PD(double, double, sums[2*c.part+i])
+			}
+		})
+		build.VMOVSD(reduce(build.VADDPD, sums, 8).AsX(), address(build.ReturnIndex(0)))
+	})
+}

@@ -1,0 +1,86 @@
+// Command gen writes the amd64 kernels. One description serves AVX2 and AVX-512,
+// and both perform the same operations on each element in the same order, so
+// they give the same bits. It is a module of its own to keep avo out of waypost's
+// dependencies.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"go/format"
+	"log"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/mmcloughlin/avo/build"
+)
+
+var (
+	isa = flag.String("isa", "", "AVX2 or AVX512")
+
+	width int             // float32 lanes in a register
+	table strings.Builder // the fields of the kernel.Set
+)
+
+func main() {
+	flag.Parse()
+	if width = map[string]int{"AVX2": 8, "AVX512": 16}[*isa]; width == 0 {
+		log.Fatalf("unknown -isa %q", *isa)
+	}
+	tiles()
+	pack()
+	transpose()
+	elementwise()
+	dropout()
+	optimizers()
+	sumSquares()
+	layerNorm()
+	layerNormBackward()
+	softmax()
+	columnSoftmax()
+	columnSoftmaxBackward()
+	build.Generate()
+
+	// avo does not spill: short of registers, it takes those that only AVX-512 has.
+	_, assembly := output("out")
+	if r := regexp.MustCompile(`\b[XY](1[6-9]|[23]\d)\b`).Find(assembly); r != nil && !wide() {
+		log.Fatalf("an AVX2 kernel uses %s", r)
+	}
+	path, stubs := output("stubs")
+	stubs, err := format.Source(fmt.Appendf(stubs, "\nvar set%s = Set{\nName: %q,\nWidth: %d,\n%s}\n",
+		*isa, strings.ToLower(*isa), width, &table))
+	if err == nil {
+		err = os.WriteFile(path, stubs, 0o644)
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+// output reads back the file that avo wrote for a flag.
+func output(name string) (path string, data []byte) {
+	path = flag.Lookup(name).Value.String()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		log.Fatal(err)
+	}
+	return path, data
+}
+
+// function emits one function and returns its name.
+func function(name, signature string, body func()) string {
+	name = strings.ToLower(name[:1]) + name[1:] + *isa
+	build.TEXT(name, build.NOSPLIT, signature)
+	build.Pragma("noescape")
+	labels = 0
+	body()
+	build.VZEROUPPER()
+	build.RET()
+	return name
+}
+
+// kernel emits the function for a field of kernel.Set.
+func kernel(field, signature string, body func()) {
+	fmt.Fprintf(&table, "%s: %s,\n", field, function(field, signature, body))
+}

@@ -1,0 +1,136 @@
+package device
+
+import "github.com/waypost/waypost/device/internal/kernel"
+
+// A product is cut so that a packed block of b stays in the L2 cache while strips
+// of a pass by it. Only maxDepth affects rounding.
+var (
+	maxDepth  = 384       // the most terms of a sum taken at once
+	blockSize = 384 * 384 // elements in a block of b
+	stripRows = 48        // a multiple of every tile's height and of kernel.Lanes
+)
+
+// A Workspace is the scratch memory of [Workspace.MatMul]. It serves one
+// goroutine at a time.
+type Workspace struct{ block, strip []float32 }
+
+// NewWorkspace allocates a workspace, whose size suits all products.
+func NewWorkspace(dev *Device, name string) *Workspace {
+	return &Workspace{dev.Alloc(name+".block", blockSize), dev.Alloc(name+".strip", maxDepth*stripRows)}
+}
+
+// Product holds the options of [Workspace.MatMul]. The zero value is a plain product.
+type Product struct {
+	TransposeA, TransposeB bool
+
+	Bias []float32 // added to every row
+	Add  Matrix    // added to the result; c itself to accumulate
+	// ColumnSums receives the sum of the second factor's rows, while they are in
+	// the cache anyway. In a linear layer's backward pass it is the bias's gradient.
+	ColumnSums []float32
+}
+
+var one = []float32{1}
+
+// MatMul sets c to a·b. c must not overlap a or b. An element's rounding depends
+// on the inner dimension only, so c may be computed in blocks with the same bits.
+func (w *Workspace) MatMul(c, a, b Matrix, p Product) {
+	m, n, k := c.Rows, c.Cols, a.Cols
+	if p.TransposeA {
+		k = a.Rows
+	}
+	need(c.is(m, n) && a.is(swapIf(p.TransposeA, m, k)) && b.is(swapIf(p.TransposeB, k, n)) &&
+		(p.Add.Data == nil || p.Add.is(m, n)) && (p.Bias == nil || len(p.Bias) == n) &&
+		(p.ColumnSums == nil || len(p.ColumnSums) == n), "MatMul")
+
+	panel := panelWidth()
+	depth := min(roundUp(evenSize(k, maxDepth), 8), maxDepth)
+	width := roundUp(evenSize(n, blockSize/depth/panel*panel), panel)
+	for j0 := 0; j0 < n; j0 += width {
+		j1 := min(j0+width, n)
+		bias, add, sums := p.Bias, p.Add, Matrix{}
+		for k0 := 0; k0 < k; k0 += depth {
+			k1 := min(k0+depth, k)
+			// The block is a row of panels, each contiguous.
+			packed := func(j, cols int) Matrix { return Matrix{w.block[j*(k1-k0):], k1 - k0, cols, panel} }
+			for j := 0; j < j1-j0; j += panel {
+				end := min(j+panel, j1-j0)
+				if dst := packed(j, end-j).Data; p.TransposeB {
+					packTransposed(dst, panel, b.Block(j0+j, k0, end-j, k1-k0))
+				} else {
+					pack(dst, panel, b.Block(k0, j0+j, k1-k0, end-j))
+				}
+				if p.ColumnSums != nil {
+					multiply(Matrix{p.ColumnSums, 1, n, n}, 0, j0+j, 1, factor{one, 0, 0}, packed(j, end-j), nil, sums)
+				}
+			}
+			for i0 := 0; i0 < m; i0 += stripRows {
+				i1 := min(i0+stripRows, m)
+				var strip factor
+				if p.TransposeA { // a's long stride would crowd a few cache sets
+					strip = transposed(pack(w.strip, stripRows, a.Block(k0, i0, k1-k0, i1-i0)))
+				} else {
+					strip = plain(a.Block(i0, k0, i1-i0, k1-k0))
+				}
+				for j := 0; j < j1-j0; j += panel {
+					end := min(j+panel, j1-j0)
+					multiply(c, i0, j0+j, i1-i0, strip, packed(j, end-j), bias, add)
+				}
+			}
+			bias, add, sums = nil, c, Matrix{p.ColumnSums, 1, n, n}
+		}
+	}
+}
+
+func swapIf(swap bool, a, b int) (int, int) {
+	if swap {
+		return b, a
+	}
+	return a, b
+}
+
+// evenSize returns the size of the fewest equal pieces of n that do not exceed most.
+func evenSize(n, most int) int {
+	count := (n + most - 1) / most
+	return (n + count - 1) / count
+}
+
+// panelWidth returns the columns of the widest tile.
+func panelWidth() int { return active.Width * len(active.Tiles) }
+
+// A factor is the left side of a product: element (i, p) is data[i*row+p*col].
+type factor struct {
+	data     []float32
+	row, col int
+}
+
+func plain(m Matrix) factor      { return factor{m.Data, m.Stride, 1} }
+func transposed(m Matrix) factor { return factor{m.Data, 1, m.Stride} }
+
+// multiply covers the block of c at (i, j) with tiles of a·b + bias + add. b is
+// packed. The optional bias and add are indexed like c.
+func multiply(c Matrix, i, j, rows int, a factor, b Matrix, bias []float32, add Matrix) {
+	panel := panelWidth()
+	for j0 := 0; j0 < b.Cols; j0 += panel {
+		j1 := min(j0+panel, b.Cols)
+		var biasPart, addPart []float32
+		if bias != nil {
+			biasPart = bias[j+j0:]
+		}
+		done := 0
+		for _, tile := range active.Tiles[(j1-j0-1)/active.Width] {
+			if count := (rows - done) / tile.Rows; count > 0 {
+				if add.Data != nil {
+					addPart = add.from(i+done, j+j0)
+				}
+				tile.Run(c.from(i+done, j+j0), a.data[done*a.row:], b.Data[j0:], biasPart, addPart,
+					count, j1-j0, b.Rows, c.Stride, a.row, a.col, b.Stride, add.Stride)
+				if done += count * tile.Rows; done == rows {
+					break
+				}
+			}
+		}
+	}
+}
+
+func padded(n int) int { return roundUp(n, kernel.Lanes) }
