@@ -1,9 +1,13 @@
 package storage_test
 
 import (
+	"bytes"
 	"context"
+	"errors"
+	"io/fs"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/waypost/waypost/storage"
@@ -36,4 +40,44 @@ func stream(ctx context.Context, store storage.Store, name string, data []byte, 
 		}
 	}
 	return w.Commit(data[:head])
+}
+
+func open(t testing.TB, url string) storage.Store {
+	t.Helper()
+	store, err := storage.Open(t.Context(), url)
+	must(t, err)
+	t.Cleanup(func() { must(t, store.Close()) })
+	return store
+}
+
+func wantFile(t *testing.T, store storage.Store, name string, want []byte) {
+	t.Helper()
+	got, err := storage.ReadFile(t.Context(), store, name, 1<<30)
+	if err != nil || !bytes.Equal(got, want) {
+		t.Fatalf("%s: got %d other bytes (%v), want %d", name, len(got), err, len(want))
+	}
+}
+
+func wantError(t *testing.T, err, cause error, url string) {
+	t.Helper()
+	if e, ok := errors.AsType[*fs.PathError](err); !ok || e.Path != url || !errors.Is(err, cause) {
+		t.Fatalf("got %v, want %q at %s", err, cause, url)
+	}
+}
+
+// wantNames compares a listing with names joined by spaces. Folders end in a slash.
+func wantNames(t *testing.T, list func(context.Context, string) ([]storage.Info, error), dir, want string) {
+	t.Helper()
+	infos, err := list(t.Context(), dir)
+	must(t, err)
+	var names []string
+	for _, info := range infos {
+		if info.Dir {
+			info.Name += "/"
+		}
+		names = append(names, info.Name)
+	}
+	if got := strings.Join(names, " "); got != want {
+		t.Fatalf("%q holds %q, want %q", dir, got, want)
+	}
 }

@@ -113,7 +113,8 @@ type Info struct {
 
 // A Lock is the right to write to a store. The death of its process frees it.
 type Lock interface {
-	// Err is nil while the lock is certainly held, and ErrLockLost otherwise. It is cheap.
+	// Err is nil while the lock is certainly held, and ErrLockLost otherwise. It is cheap. A
+	// lease that lapsed in an outage comes back by itself unless another writer took it.
 	Err() error
 	// Release frees the lock. Further calls do nothing.
 	Release() error
