@@ -53,7 +53,7 @@ func (c *Client) SaveNow(ctx context.Context, name string) (Checkpoint, error) {
 		switch {
 		case last != nil && served != nil && last.Step >= served.LastRound.GetStep():
 			return checkpointOf(last), nil
-		case last != nil && job.End != nil && job.End.Outcome == pb.Outcome_OUTCOME_DONE && last.Step == job.End.Step:
+		case last != nil && last.Step == job.End.GetStep() && (job.State == Done.String() || Action(job.LastRound.GetAction()) >= Preempt):
 			return checkpointOf(last), nil
 		case job.End != nil:
 			return Checkpoint{}, fmt.Errorf("job %q ended (%s) before it saved: %s", name, job.State, job.End.Cause)
