@@ -9,6 +9,15 @@ func Add(dst, a, b []float32) {
 	}
 }
 
+// Sum sets dst to ((srcs[0] + srcs[1]) + srcs[2]) + ..., in one pass. srcs escapes
+// to the heap, so a caller that must not allocate reuses it.
+func Sum(dst []float32, srcs [][]float32) {
+	need(len(srcs) > 0 && sameLength(dst, srcs...), "Sum")
+	for i, end := range pieces(len(dst), roundUp(4*pieceSize/len(srcs)+1, 128)) {
+		active.Sum(dst[i:end], srcs, i)
+	}
+}
+
 // GELU sets y to the tanh approximation of the Gaussian error linear unit of x.
 func GELU(y, x []float32) {
 	need(sameLength(y, x), "GELU")

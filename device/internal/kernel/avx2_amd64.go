@@ -3,90 +3,94 @@
 package kernel
 
 //go:noescape
-func tile8x8AVX2(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx2Tile8x8(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile4x8AVX2(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx2Tile4x8(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile2x8AVX2(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx2Tile2x8(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile1x8AVX2(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx2Tile1x8(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile6x16AVX2(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx2Tile6x16(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile4x16AVX2(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx2Tile4x16(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile2x16AVX2(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx2Tile2x16(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile1x16AVX2(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx2Tile1x16(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func packAVX2(dst []float32, src []float32, rows int, cols int, dstRow int, srcRow int)
+func avx2Pack(dst []float32, src []float32, rows int, cols int, dstRow int, srcRow int)
 
 //go:noescape
-func transposeAVX2(dst []float32, src []float32, rows int, cols int, dstRow int, srcRow int)
+func avx2Transpose(dst []float32, src []float32, rows int, cols int, dstRow int, srcRow int)
 
 //go:noescape
-func addAVX2(dst []float32, a []float32, b []float32)
+func avx2Add(dst []float32, a []float32, b []float32)
 
 //go:noescape
-func gELUAVX2(y []float32, x []float32)
+func avx2GELU(y []float32, x []float32)
 
 //go:noescape
-func gELUBackwardAVX2(dx []float32, dy []float32, x []float32)
+func avx2GELUBackward(dx []float32, dy []float32, x []float32)
 
 //go:noescape
-func dropoutAVX2(dst []float32, src []float32, start uint32, key0 uint32, key1 uint32, threshold uint32, scale float32)
+func avx2Sum(dst []float32, srcs [][]float32, start int)
 
 //go:noescape
-func adamWAVX2(newP []float32, newM []float32, newV []float32, p []float32, m []float32, v []float32, grad []float32, scale float32, beta1 float32, rest1 float32, beta2 float32, rest2 float32, unbias float32, eps float32, decay float32, rate float32)
+func avx2Dropout(dst []float32, src []float32, start uint32, key0 uint32, key1 uint32, threshold uint32, scale float32)
 
 //go:noescape
-func sGDAVX2(newP []float32, newM []float32, p []float32, m []float32, grad []float32, scale float32, decay float32, momentum float32, rate float32)
+func avx2AdamW(newP []float32, newM []float32, newV []float32, p []float32, m []float32, v []float32, grad []float32, scale float32, beta1 float32, rest1 float32, beta2 float32, rest2 float32, unbias float32, eps float32, decay float32, rate float32)
 
 //go:noescape
-func sumSquaresAVX2(x []float32) float64
+func avx2SGD(newP []float32, newM []float32, p []float32, m []float32, grad []float32, scale float32, decay float32, momentum float32, rate float32)
 
 //go:noescape
-func layerNormAVX2(y []float32, stats []float32, x []float32, gain []float32, bias []float32, eps float32)
+func avx2SumSquares(x []float32) float64
 
 //go:noescape
-func layerNormBackwardAVX2(dx []float32, dGain []float32, dBias []float32, dy []float32, x []float32, stats []float32, gain []float32)
+func avx2LayerNorm(y []float32, stats []float32, x []float32, gain []float32, bias []float32, eps float32)
 
 //go:noescape
-func softmaxAVX2(x []float32) (top float32, sum float32)
+func avx2LayerNormBackward(dx []float32, dGain []float32, dBias []float32, dy []float32, x []float32, stats []float32, gain []float32)
 
 //go:noescape
-func columnSoftmaxAVX2(s []float32, top []float32, sum []float32, scale float32)
+func avx2Softmax(x []float32) (top float32, sum float32)
 
 //go:noescape
-func columnSoftmaxBackwardAVX2(s []float32, d []float32, lse []float32, scale float32)
+func avx2ColumnSoftmax(s []float32, top []float32, sum []float32, scale float32)
+
+//go:noescape
+func avx2ColumnSoftmaxBackward(s []float32, d []float32, lse []float32, scale float32)
 
 var setAVX2 = Set{
 	Name:  "avx2",
 	Width: 8,
 	Tiles: [][]Tile{
-		{{8, tile8x8AVX2}, {4, tile4x8AVX2}, {2, tile2x8AVX2}, {1, tile1x8AVX2}},
-		{{6, tile6x16AVX2}, {4, tile4x16AVX2}, {2, tile2x16AVX2}, {1, tile1x16AVX2}},
+		{{8, avx2Tile8x8}, {4, avx2Tile4x8}, {2, avx2Tile2x8}, {1, avx2Tile1x8}},
+		{{6, avx2Tile6x16}, {4, avx2Tile4x16}, {2, avx2Tile2x16}, {1, avx2Tile1x16}},
 	},
-	Pack:                  packAVX2,
-	Transpose:             transposeAVX2,
-	Add:                   addAVX2,
-	GELU:                  gELUAVX2,
-	GELUBackward:          gELUBackwardAVX2,
-	Dropout:               dropoutAVX2,
-	AdamW:                 adamWAVX2,
-	SGD:                   sGDAVX2,
-	SumSquares:            sumSquaresAVX2,
-	LayerNorm:             layerNormAVX2,
-	LayerNormBackward:     layerNormBackwardAVX2,
-	Softmax:               softmaxAVX2,
-	ColumnSoftmax:         columnSoftmaxAVX2,
-	ColumnSoftmaxBackward: columnSoftmaxBackwardAVX2,
+	Pack:                  avx2Pack,
+	Transpose:             avx2Transpose,
+	Add:                   avx2Add,
+	GELU:                  avx2GELU,
+	GELUBackward:          avx2GELUBackward,
+	Sum:                   avx2Sum,
+	Dropout:               avx2Dropout,
+	AdamW:                 avx2AdamW,
+	SGD:                   avx2SGD,
+	SumSquares:            avx2SumSquares,
+	LayerNorm:             avx2LayerNorm,
+	LayerNormBackward:     avx2LayerNormBackward,
+	Softmax:               avx2Softmax,
+	ColumnSoftmax:         avx2ColumnSoftmax,
+	ColumnSoftmaxBackward: avx2ColumnSoftmaxBackward,
 }

@@ -2,9 +2,9 @@
 
 #include "textflag.h"
 
-// func tile8x8AVX2(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx2Tile8x8(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile8x8AVX2(SB), NOSPLIT, $0-184
+TEXT ·avx2Tile8x8(SB), NOSPLIT, $0-184
 	MOVQ aRow+152(FP), AX
 	SHLQ $0x02, AX
 	MOVQ aCol+160(FP), CX
@@ -294,9 +294,9 @@ DATA window<>+120(SB)/4, $0x00000000
 DATA window<>+124(SB)/4, $0x00000000
 GLOBL window<>(SB), RODATA|NOPTR, $128
 
-// func tile4x8AVX2(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx2Tile4x8(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile4x8AVX2(SB), NOSPLIT, $0-184
+TEXT ·avx2Tile4x8(SB), NOSPLIT, $0-184
 	MOVQ aRow+152(FP), AX
 	SHLQ $0x02, AX
 	MOVQ aCol+160(FP), CX
@@ -466,9 +466,9 @@ l4:
 	VZEROUPPER
 	RET
 
-// func tile2x8AVX2(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx2Tile2x8(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile2x8AVX2(SB), NOSPLIT, $0-184
+TEXT ·avx2Tile2x8(SB), NOSPLIT, $0-184
 	MOVQ aRow+152(FP), AX
 	SHLQ $0x02, AX
 	MOVQ aCol+160(FP), CX
@@ -596,9 +596,9 @@ l4:
 	VZEROUPPER
 	RET
 
-// func tile1x8AVX2(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx2Tile1x8(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile1x8AVX2(SB), NOSPLIT, $0-184
+TEXT ·avx2Tile1x8(SB), NOSPLIT, $0-184
 	MOVQ aRow+152(FP), AX
 	SHLQ $0x02, AX
 	MOVQ aCol+160(FP), CX
@@ -705,9 +705,9 @@ l4:
 	VZEROUPPER
 	RET
 
-// func tile6x16AVX2(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx2Tile6x16(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile6x16AVX2(SB), NOSPLIT, $0-184
+TEXT ·avx2Tile6x16(SB), NOSPLIT, $0-184
 	MOVQ aRow+152(FP), AX
 	SHLQ $0x02, AX
 	MOVQ aCol+160(FP), CX
@@ -984,9 +984,9 @@ l4:
 	VZEROUPPER
 	RET
 
-// func tile4x16AVX2(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx2Tile4x16(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile4x16AVX2(SB), NOSPLIT, $0-184
+TEXT ·avx2Tile4x16(SB), NOSPLIT, $0-184
 	MOVQ aRow+152(FP), AX
 	SHLQ $0x02, AX
 	MOVQ aCol+160(FP), CX
@@ -1199,9 +1199,9 @@ l4:
 	VZEROUPPER
 	RET
 
-// func tile2x16AVX2(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx2Tile2x16(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile2x16AVX2(SB), NOSPLIT, $0-184
+TEXT ·avx2Tile2x16(SB), NOSPLIT, $0-184
 	MOVQ aRow+152(FP), AX
 	SHLQ $0x02, AX
 	MOVQ aCol+160(FP), CX
@@ -1352,9 +1352,9 @@ l4:
 	VZEROUPPER
 	RET
 
-// func tile1x16AVX2(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx2Tile1x16(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, FMA3, MMX+
-TEXT ·tile1x16AVX2(SB), NOSPLIT, $0-184
+TEXT ·avx2Tile1x16(SB), NOSPLIT, $0-184
 	MOVQ aRow+152(FP), AX
 	SHLQ $0x02, AX
 	MOVQ aCol+160(FP), CX
@@ -1474,9 +1474,9 @@ l4:
 	VZEROUPPER
 	RET
 
-// func packAVX2(dst []float32, src []float32, rows int, cols int, dstRow int, srcRow int)
+// func avx2Pack(dst []float32, src []float32, rows int, cols int, dstRow int, srcRow int)
 // Requires: AVX
-TEXT ·packAVX2(SB), NOSPLIT, $0-80
+TEXT ·avx2Pack(SB), NOSPLIT, $0-80
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
 	MOVQ dstRow+64(FP), DX
@@ -1525,9 +1525,9 @@ l4:
 	VZEROUPPER
 	RET
 
-// func transposeAVX2(dst []float32, src []float32, rows int, cols int, dstRow int, srcRow int)
+// func avx2Transpose(dst []float32, src []float32, rows int, cols int, dstRow int, srcRow int)
 // Requires: AVX
-TEXT ·transposeAVX2(SB), NOSPLIT, $0-80
+TEXT ·avx2Transpose(SB), NOSPLIT, $0-80
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
 	MOVQ dstRow+64(FP), DX
@@ -1611,9 +1611,9 @@ l2:
 	VZEROUPPER
 	RET
 
-// func addAVX2(dst []float32, a []float32, b []float32)
+// func avx2Add(dst []float32, a []float32, b []float32)
 // Requires: AVX
-TEXT ·addAVX2(SB), NOSPLIT, $0-72
+TEXT ·avx2Add(SB), NOSPLIT, $0-72
 	MOVQ dst_base+0(FP), AX
 	MOVQ a_base+24(FP), CX
 	MOVQ b_base+48(FP), DX
@@ -1664,9 +1664,9 @@ l3:
 	VZEROUPPER
 	RET
 
-// func gELUAVX2(y []float32, x []float32)
+// func avx2GELU(y []float32, x []float32)
 // Requires: AVX, AVX2, FMA3
-TEXT ·gELUAVX2(SB), NOSPLIT, $0-48
+TEXT ·avx2GELU(SB), NOSPLIT, $0-48
 	MOVQ y_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ y_len+8(FP), DX
@@ -1689,30 +1689,33 @@ l2:
 	VFMADD213PS  Y3, Y1, Y2
 	VMULPS       Y2, Y0, Y1
 	VBROADCASTSS x42800000<>+0(SB), Y2
-	VMINPS       Y1, Y2, Y1
-	VBROADCASTSS x4b40007f<>+0(SB), Y2
-	VADDPS       Y2, Y1, Y3
-	VSUBPS       Y2, Y3, Y2
-	VSUBPS       Y2, Y1, Y2
-	VBROADCASTSS x3aaddd0a<>+0(SB), Y4
-	VBROADCASTSS x3c1e7544<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS x3d635ba9<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS x3e75fcde<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS x3f317215<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS x3f800000<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VPSLLD       $0x17, Y3, Y2
-	VMULPS       Y2, Y4, Y2
-	VBROADCASTSS xc2800000<>+0(SB), Y3
-	VCMPPS       $0x05, Y3, Y1, Y1
+	VMINPS       Y1, Y2, Y2
+	VBROADCASTSS x4b40007f<>+0(SB), Y3
+	VADDPS       Y3, Y2, Y4
+	VSUBPS       Y3, Y4, Y3
+	VSUBPS       Y3, Y2, Y3
+	VBROADCASTSS x3aaddd0a<>+0(SB), Y5
+	VBROADCASTSS x3c1e7544<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3d635ba9<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3e75fcde<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3f317215<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VPSLLD       $0x17, Y4, Y3
+	VMULPS       Y3, Y5, Y3
+	VBROADCASTSS xc2800000<>+0(SB), Y4
+	VCMPPS       $0x05, Y4, Y2, Y2
+	VANDPS       Y2, Y3, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VADDPS       Y2, Y3, Y2
+	VDIVPS       Y2, Y3, Y2
+	VBROADCASTSS x42800000<>+0(SB), Y3
+	VCMPPS       $0x05, Y1, Y3, Y1
 	VANDPS       Y1, Y2, Y1
-	VBROADCASTSS x3f800000<>+0(SB), Y2
-	VADDPS       Y1, Y2, Y1
-	VDIVPS       Y1, Y2, Y1
 	VMULPS       Y1, Y0, Y0
 	VMOVUPS      Y0, (AX)(SI*4)
 	VMOVUPS      32(CX)(SI*4), Y0
@@ -1722,30 +1725,33 @@ l2:
 	VFMADD213PS  Y3, Y1, Y2
 	VMULPS       Y2, Y0, Y1
 	VBROADCASTSS x42800000<>+0(SB), Y2
-	VMINPS       Y1, Y2, Y1
-	VBROADCASTSS x4b40007f<>+0(SB), Y2
-	VADDPS       Y2, Y1, Y3
-	VSUBPS       Y2, Y3, Y2
-	VSUBPS       Y2, Y1, Y2
-	VBROADCASTSS x3aaddd0a<>+0(SB), Y4
-	VBROADCASTSS x3c1e7544<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS x3d635ba9<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS x3e75fcde<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS x3f317215<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS x3f800000<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VPSLLD       $0x17, Y3, Y2
-	VMULPS       Y2, Y4, Y2
-	VBROADCASTSS xc2800000<>+0(SB), Y3
-	VCMPPS       $0x05, Y3, Y1, Y1
+	VMINPS       Y1, Y2, Y2
+	VBROADCASTSS x4b40007f<>+0(SB), Y3
+	VADDPS       Y3, Y2, Y4
+	VSUBPS       Y3, Y4, Y3
+	VSUBPS       Y3, Y2, Y3
+	VBROADCASTSS x3aaddd0a<>+0(SB), Y5
+	VBROADCASTSS x3c1e7544<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3d635ba9<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3e75fcde<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3f317215<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VPSLLD       $0x17, Y4, Y3
+	VMULPS       Y3, Y5, Y3
+	VBROADCASTSS xc2800000<>+0(SB), Y4
+	VCMPPS       $0x05, Y4, Y2, Y2
+	VANDPS       Y2, Y3, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VADDPS       Y2, Y3, Y2
+	VDIVPS       Y2, Y3, Y2
+	VBROADCASTSS x42800000<>+0(SB), Y3
+	VCMPPS       $0x05, Y1, Y3, Y1
 	VANDPS       Y1, Y2, Y1
-	VBROADCASTSS x3f800000<>+0(SB), Y2
-	VADDPS       Y1, Y2, Y1
-	VDIVPS       Y1, Y2, Y1
 	VMULPS       Y1, Y0, Y0
 	VMOVUPS      Y0, 32(AX)(SI*4)
 	ADDQ         $0x10, SI
@@ -1763,30 +1769,33 @@ l1:
 	VFMADD213PS  Y3, Y1, Y2
 	VMULPS       Y2, Y0, Y1
 	VBROADCASTSS x42800000<>+0(SB), Y2
-	VMINPS       Y1, Y2, Y1
-	VBROADCASTSS x4b40007f<>+0(SB), Y2
-	VADDPS       Y2, Y1, Y3
-	VSUBPS       Y2, Y3, Y2
-	VSUBPS       Y2, Y1, Y2
-	VBROADCASTSS x3aaddd0a<>+0(SB), Y4
-	VBROADCASTSS x3c1e7544<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS x3d635ba9<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS x3e75fcde<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS x3f317215<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS x3f800000<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VPSLLD       $0x17, Y3, Y2
-	VMULPS       Y2, Y4, Y2
-	VBROADCASTSS xc2800000<>+0(SB), Y3
-	VCMPPS       $0x05, Y3, Y1, Y1
+	VMINPS       Y1, Y2, Y2
+	VBROADCASTSS x4b40007f<>+0(SB), Y3
+	VADDPS       Y3, Y2, Y4
+	VSUBPS       Y3, Y4, Y3
+	VSUBPS       Y3, Y2, Y3
+	VBROADCASTSS x3aaddd0a<>+0(SB), Y5
+	VBROADCASTSS x3c1e7544<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3d635ba9<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3e75fcde<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3f317215<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VPSLLD       $0x17, Y4, Y3
+	VMULPS       Y3, Y5, Y3
+	VBROADCASTSS xc2800000<>+0(SB), Y4
+	VCMPPS       $0x05, Y4, Y2, Y2
+	VANDPS       Y2, Y3, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VADDPS       Y2, Y3, Y2
+	VDIVPS       Y2, Y3, Y2
+	VBROADCASTSS x42800000<>+0(SB), Y3
+	VCMPPS       $0x05, Y1, Y3, Y1
 	VANDPS       Y1, Y2, Y1
-	VBROADCASTSS x3f800000<>+0(SB), Y2
-	VADDPS       Y1, Y2, Y1
-	VDIVPS       Y1, Y2, Y1
 	VMULPS       Y1, Y0, Y0
 	VMOVUPS      (DI), Y1
 	VMASKMOVPS   Y0, Y1, (AX)(SI*4)
@@ -1798,30 +1807,33 @@ l1:
 	VFMADD213PS  Y3, Y1, Y2
 	VMULPS       Y2, Y0, Y1
 	VBROADCASTSS x42800000<>+0(SB), Y2
-	VMINPS       Y1, Y2, Y1
-	VBROADCASTSS x4b40007f<>+0(SB), Y2
-	VADDPS       Y2, Y1, Y3
-	VSUBPS       Y2, Y3, Y2
-	VSUBPS       Y2, Y1, Y2
-	VBROADCASTSS x3aaddd0a<>+0(SB), Y4
-	VBROADCASTSS x3c1e7544<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS x3d635ba9<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS x3e75fcde<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS x3f317215<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VBROADCASTSS x3f800000<>+0(SB), Y5
-	VFMADD213PS  Y5, Y2, Y4
-	VPSLLD       $0x17, Y3, Y2
-	VMULPS       Y2, Y4, Y2
-	VBROADCASTSS xc2800000<>+0(SB), Y3
-	VCMPPS       $0x05, Y3, Y1, Y1
+	VMINPS       Y1, Y2, Y2
+	VBROADCASTSS x4b40007f<>+0(SB), Y3
+	VADDPS       Y3, Y2, Y4
+	VSUBPS       Y3, Y4, Y3
+	VSUBPS       Y3, Y2, Y3
+	VBROADCASTSS x3aaddd0a<>+0(SB), Y5
+	VBROADCASTSS x3c1e7544<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3d635ba9<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3e75fcde<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3f317215<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS x3f800000<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VPSLLD       $0x17, Y4, Y3
+	VMULPS       Y3, Y5, Y3
+	VBROADCASTSS xc2800000<>+0(SB), Y4
+	VCMPPS       $0x05, Y4, Y2, Y2
+	VANDPS       Y2, Y3, Y2
+	VBROADCASTSS x3f800000<>+0(SB), Y3
+	VADDPS       Y2, Y3, Y2
+	VDIVPS       Y2, Y3, Y2
+	VBROADCASTSS x42800000<>+0(SB), Y3
+	VCMPPS       $0x05, Y1, Y3, Y1
 	VANDPS       Y1, Y2, Y1
-	VBROADCASTSS x3f800000<>+0(SB), Y2
-	VADDPS       Y1, Y2, Y1
-	VDIVPS       Y1, Y2, Y1
 	VMULPS       Y1, Y0, Y0
 	VMOVUPS      32(DI), Y1
 	VMASKMOVPS   Y0, Y1, 32(AX)(SI*4)
@@ -1863,9 +1875,9 @@ GLOBL x3f800000<>(SB), RODATA|NOPTR, $4
 DATA xc2800000<>+0(SB)/4, $0xc2800000
 GLOBL xc2800000<>(SB), RODATA|NOPTR, $4
 
-// func gELUBackwardAVX2(dx []float32, dy []float32, x []float32)
+// func avx2GELUBackward(dx []float32, dy []float32, x []float32)
 // Requires: AVX, AVX2, FMA3
-TEXT ·gELUBackwardAVX2(SB), NOSPLIT, $0-72
+TEXT ·avx2GELUBackward(SB), NOSPLIT, $0-72
 	MOVQ dx_base+0(FP), AX
 	MOVQ dy_base+24(FP), CX
 	MOVQ x_base+48(FP), DX
@@ -1889,38 +1901,41 @@ l2:
 	VFMADD213PS  Y3, Y1, Y2
 	VMULPS       Y2, Y0, Y2
 	VBROADCASTSS x42800000<>+0(SB), Y3
-	VMINPS       Y2, Y3, Y2
-	VBROADCASTSS x4b40007f<>+0(SB), Y3
-	VADDPS       Y3, Y2, Y4
-	VSUBPS       Y3, Y4, Y3
-	VSUBPS       Y3, Y2, Y3
-	VBROADCASTSS x3aaddd0a<>+0(SB), Y5
-	VBROADCASTSS x3c1e7544<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS x3d635ba9<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS x3e75fcde<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS x3f317215<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS x3f800000<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VPSLLD       $0x17, Y4, Y3
-	VMULPS       Y3, Y5, Y3
-	VBROADCASTSS xc2800000<>+0(SB), Y4
-	VCMPPS       $0x05, Y4, Y2, Y2
-	VANDPS       Y2, Y3, Y2
-	VBROADCASTSS x3f800000<>+0(SB), Y3
-	VADDPS       Y2, Y3, Y4
-	VDIVPS       Y4, Y3, Y3
+	VMINPS       Y2, Y3, Y3
+	VBROADCASTSS x4b40007f<>+0(SB), Y4
+	VADDPS       Y4, Y3, Y5
+	VSUBPS       Y4, Y5, Y4
+	VSUBPS       Y4, Y3, Y4
+	VBROADCASTSS x3aaddd0a<>+0(SB), Y6
+	VBROADCASTSS x3c1e7544<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VBROADCASTSS x3d635ba9<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VBROADCASTSS x3e75fcde<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VBROADCASTSS x3f317215<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VBROADCASTSS x3f800000<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VPSLLD       $0x17, Y5, Y4
+	VMULPS       Y4, Y6, Y4
+	VBROADCASTSS xc2800000<>+0(SB), Y5
+	VCMPPS       $0x05, Y5, Y3, Y3
+	VANDPS       Y3, Y4, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y4
+	VADDPS       Y3, Y4, Y5
+	VDIVPS       Y5, Y4, Y4
+	VBROADCASTSS x42800000<>+0(SB), Y5
+	VCMPPS       $0x05, Y2, Y5, Y2
+	VANDPS       Y2, Y4, Y2
 	VBROADCASTSS x3e5b33b6<>+0(SB), Y4
 	VBROADCASTSS x3fcc422a<>+0(SB), Y5
 	VFMADD213PS  Y5, Y1, Y4
 	VMULPS       Y4, Y0, Y0
 	VMOVUPS      (CX)(DI*4), Y1
-	VMULPS       Y3, Y2, Y2
-	VMULPS       Y0, Y2, Y0
-	VFMADD213PS  Y3, Y3, Y0
+	VMULPS       Y2, Y3, Y3
+	VMULPS       Y0, Y3, Y0
+	VFMADD213PS  Y2, Y2, Y0
 	VMULPS       Y0, Y1, Y0
 	VMOVUPS      Y0, (AX)(DI*4)
 	VMOVUPS      32(DX)(DI*4), Y0
@@ -1930,38 +1945,41 @@ l2:
 	VFMADD213PS  Y3, Y1, Y2
 	VMULPS       Y2, Y0, Y2
 	VBROADCASTSS x42800000<>+0(SB), Y3
-	VMINPS       Y2, Y3, Y2
-	VBROADCASTSS x4b40007f<>+0(SB), Y3
-	VADDPS       Y3, Y2, Y4
-	VSUBPS       Y3, Y4, Y3
-	VSUBPS       Y3, Y2, Y3
-	VBROADCASTSS x3aaddd0a<>+0(SB), Y5
-	VBROADCASTSS x3c1e7544<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS x3d635ba9<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS x3e75fcde<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS x3f317215<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS x3f800000<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VPSLLD       $0x17, Y4, Y3
-	VMULPS       Y3, Y5, Y3
-	VBROADCASTSS xc2800000<>+0(SB), Y4
-	VCMPPS       $0x05, Y4, Y2, Y2
-	VANDPS       Y2, Y3, Y2
-	VBROADCASTSS x3f800000<>+0(SB), Y3
-	VADDPS       Y2, Y3, Y4
-	VDIVPS       Y4, Y3, Y3
+	VMINPS       Y2, Y3, Y3
+	VBROADCASTSS x4b40007f<>+0(SB), Y4
+	VADDPS       Y4, Y3, Y5
+	VSUBPS       Y4, Y5, Y4
+	VSUBPS       Y4, Y3, Y4
+	VBROADCASTSS x3aaddd0a<>+0(SB), Y6
+	VBROADCASTSS x3c1e7544<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VBROADCASTSS x3d635ba9<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VBROADCASTSS x3e75fcde<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VBROADCASTSS x3f317215<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VBROADCASTSS x3f800000<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VPSLLD       $0x17, Y5, Y4
+	VMULPS       Y4, Y6, Y4
+	VBROADCASTSS xc2800000<>+0(SB), Y5
+	VCMPPS       $0x05, Y5, Y3, Y3
+	VANDPS       Y3, Y4, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y4
+	VADDPS       Y3, Y4, Y5
+	VDIVPS       Y5, Y4, Y4
+	VBROADCASTSS x42800000<>+0(SB), Y5
+	VCMPPS       $0x05, Y2, Y5, Y2
+	VANDPS       Y2, Y4, Y2
 	VBROADCASTSS x3e5b33b6<>+0(SB), Y4
 	VBROADCASTSS x3fcc422a<>+0(SB), Y5
 	VFMADD213PS  Y5, Y1, Y4
 	VMULPS       Y4, Y0, Y0
 	VMOVUPS      32(CX)(DI*4), Y1
-	VMULPS       Y3, Y2, Y2
-	VMULPS       Y0, Y2, Y0
-	VFMADD213PS  Y3, Y3, Y0
+	VMULPS       Y2, Y3, Y3
+	VMULPS       Y0, Y3, Y0
+	VFMADD213PS  Y2, Y2, Y0
 	VMULPS       Y0, Y1, Y0
 	VMOVUPS      Y0, 32(AX)(DI*4)
 	ADDQ         $0x10, DI
@@ -1979,39 +1997,42 @@ l1:
 	VFMADD213PS  Y3, Y1, Y2
 	VMULPS       Y2, Y0, Y2
 	VBROADCASTSS x42800000<>+0(SB), Y3
-	VMINPS       Y2, Y3, Y2
-	VBROADCASTSS x4b40007f<>+0(SB), Y3
-	VADDPS       Y3, Y2, Y4
-	VSUBPS       Y3, Y4, Y3
-	VSUBPS       Y3, Y2, Y3
-	VBROADCASTSS x3aaddd0a<>+0(SB), Y5
-	VBROADCASTSS x3c1e7544<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS x3d635ba9<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS x3e75fcde<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS x3f317215<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS x3f800000<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VPSLLD       $0x17, Y4, Y3
-	VMULPS       Y3, Y5, Y3
-	VBROADCASTSS xc2800000<>+0(SB), Y4
-	VCMPPS       $0x05, Y4, Y2, Y2
-	VANDPS       Y2, Y3, Y2
-	VBROADCASTSS x3f800000<>+0(SB), Y3
-	VADDPS       Y2, Y3, Y4
-	VDIVPS       Y4, Y3, Y3
+	VMINPS       Y2, Y3, Y3
+	VBROADCASTSS x4b40007f<>+0(SB), Y4
+	VADDPS       Y4, Y3, Y5
+	VSUBPS       Y4, Y5, Y4
+	VSUBPS       Y4, Y3, Y4
+	VBROADCASTSS x3aaddd0a<>+0(SB), Y6
+	VBROADCASTSS x3c1e7544<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VBROADCASTSS x3d635ba9<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VBROADCASTSS x3e75fcde<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VBROADCASTSS x3f317215<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VBROADCASTSS x3f800000<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VPSLLD       $0x17, Y5, Y4
+	VMULPS       Y4, Y6, Y4
+	VBROADCASTSS xc2800000<>+0(SB), Y5
+	VCMPPS       $0x05, Y5, Y3, Y3
+	VANDPS       Y3, Y4, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y4
+	VADDPS       Y3, Y4, Y5
+	VDIVPS       Y5, Y4, Y4
+	VBROADCASTSS x42800000<>+0(SB), Y5
+	VCMPPS       $0x05, Y2, Y5, Y2
+	VANDPS       Y2, Y4, Y2
 	VBROADCASTSS x3e5b33b6<>+0(SB), Y4
 	VBROADCASTSS x3fcc422a<>+0(SB), Y5
 	VFMADD213PS  Y5, Y1, Y4
 	VMULPS       Y4, Y0, Y0
 	VMOVUPS      (R8), Y1
 	VMASKMOVPS   (CX)(DI*4), Y1, Y1
-	VMULPS       Y3, Y2, Y2
-	VMULPS       Y0, Y2, Y0
-	VFMADD213PS  Y3, Y3, Y0
+	VMULPS       Y2, Y3, Y3
+	VMULPS       Y0, Y3, Y0
+	VFMADD213PS  Y2, Y2, Y0
 	VMULPS       Y0, Y1, Y0
 	VMOVUPS      (R8), Y1
 	VMASKMOVPS   Y0, Y1, (AX)(DI*4)
@@ -2023,39 +2044,42 @@ l1:
 	VFMADD213PS  Y3, Y1, Y2
 	VMULPS       Y2, Y0, Y2
 	VBROADCASTSS x42800000<>+0(SB), Y3
-	VMINPS       Y2, Y3, Y2
-	VBROADCASTSS x4b40007f<>+0(SB), Y3
-	VADDPS       Y3, Y2, Y4
-	VSUBPS       Y3, Y4, Y3
-	VSUBPS       Y3, Y2, Y3
-	VBROADCASTSS x3aaddd0a<>+0(SB), Y5
-	VBROADCASTSS x3c1e7544<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS x3d635ba9<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS x3e75fcde<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS x3f317215<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VBROADCASTSS x3f800000<>+0(SB), Y6
-	VFMADD213PS  Y6, Y3, Y5
-	VPSLLD       $0x17, Y4, Y3
-	VMULPS       Y3, Y5, Y3
-	VBROADCASTSS xc2800000<>+0(SB), Y4
-	VCMPPS       $0x05, Y4, Y2, Y2
-	VANDPS       Y2, Y3, Y2
-	VBROADCASTSS x3f800000<>+0(SB), Y3
-	VADDPS       Y2, Y3, Y4
-	VDIVPS       Y4, Y3, Y3
+	VMINPS       Y2, Y3, Y3
+	VBROADCASTSS x4b40007f<>+0(SB), Y4
+	VADDPS       Y4, Y3, Y5
+	VSUBPS       Y4, Y5, Y4
+	VSUBPS       Y4, Y3, Y4
+	VBROADCASTSS x3aaddd0a<>+0(SB), Y6
+	VBROADCASTSS x3c1e7544<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VBROADCASTSS x3d635ba9<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VBROADCASTSS x3e75fcde<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VBROADCASTSS x3f317215<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VBROADCASTSS x3f800000<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y6
+	VPSLLD       $0x17, Y5, Y4
+	VMULPS       Y4, Y6, Y4
+	VBROADCASTSS xc2800000<>+0(SB), Y5
+	VCMPPS       $0x05, Y5, Y3, Y3
+	VANDPS       Y3, Y4, Y3
+	VBROADCASTSS x3f800000<>+0(SB), Y4
+	VADDPS       Y3, Y4, Y5
+	VDIVPS       Y5, Y4, Y4
+	VBROADCASTSS x42800000<>+0(SB), Y5
+	VCMPPS       $0x05, Y2, Y5, Y2
+	VANDPS       Y2, Y4, Y2
 	VBROADCASTSS x3e5b33b6<>+0(SB), Y4
 	VBROADCASTSS x3fcc422a<>+0(SB), Y5
 	VFMADD213PS  Y5, Y1, Y4
 	VMULPS       Y4, Y0, Y0
 	VMOVUPS      32(R8), Y1
 	VMASKMOVPS   32(CX)(DI*4), Y1, Y1
-	VMULPS       Y3, Y2, Y2
-	VMULPS       Y0, Y2, Y0
-	VFMADD213PS  Y3, Y3, Y0
+	VMULPS       Y2, Y3, Y3
+	VMULPS       Y0, Y3, Y0
+	VFMADD213PS  Y2, Y2, Y0
 	VMULPS       Y0, Y1, Y0
 	VMOVUPS      32(R8), Y1
 	VMASKMOVPS   Y0, Y1, 32(AX)(DI*4)
@@ -2070,9 +2094,186 @@ GLOBL x3e5b33b6<>(SB), RODATA|NOPTR, $4
 DATA x3fcc422a<>+0(SB)/4, $0x3fcc422a
 GLOBL x3fcc422a<>(SB), RODATA|NOPTR, $4
 
-// func dropoutAVX2(dst []float32, src []float32, start uint32, key0 uint32, key1 uint32, threshold uint32, scale float32)
+// func avx2Sum(dst []float32, srcs [][]float32, start int)
+// Requires: AVX
+TEXT ·avx2Sum(SB), NOSPLIT, $0-56
+	MOVQ dst_base+0(FP), AX
+	MOVQ dst_len+8(FP), CX
+	MOVQ start+48(FP), DX
+	SHLQ $0x02, DX
+	CMPQ CX, $+64
+	JLT  l1
+
+l2:
+	MOVQ    $+0, BX
+	MOVQ    srcs_base+24(FP), SI
+	MOVQ    srcs_len+32(FP), DI
+	MOVQ    (SI), R8
+	ADDQ    DX, R8
+	VMOVUPS (R8)(BX*4), Y0
+	VMOVUPS 32(R8)(BX*4), Y1
+	VMOVUPS 64(R8)(BX*4), Y2
+	VMOVUPS 96(R8)(BX*4), Y3
+	VMOVUPS 128(R8)(BX*4), Y4
+	VMOVUPS 160(R8)(BX*4), Y5
+	VMOVUPS 192(R8)(BX*4), Y6
+	VMOVUPS 224(R8)(BX*4), Y7
+	ADDQ    $0x18, SI
+	DECQ    DI
+	JZ      l3
+
+l4:
+	MOVQ    (SI), R8
+	ADDQ    DX, R8
+	VMOVUPS (R8)(BX*4), Y8
+	VADDPS  Y8, Y0, Y0
+	VMOVUPS 32(R8)(BX*4), Y8
+	VADDPS  Y8, Y1, Y1
+	VMOVUPS 64(R8)(BX*4), Y8
+	VADDPS  Y8, Y2, Y2
+	VMOVUPS 96(R8)(BX*4), Y8
+	VADDPS  Y8, Y3, Y3
+	VMOVUPS 128(R8)(BX*4), Y8
+	VADDPS  Y8, Y4, Y4
+	VMOVUPS 160(R8)(BX*4), Y8
+	VADDPS  Y8, Y5, Y5
+	VMOVUPS 192(R8)(BX*4), Y8
+	VADDPS  Y8, Y6, Y6
+	VMOVUPS 224(R8)(BX*4), Y8
+	VADDPS  Y8, Y7, Y7
+	ADDQ    $0x18, SI
+	DECQ    DI
+	JNZ     l4
+
+l3:
+	VMOVUPS Y0, (AX)(BX*4)
+	VMOVUPS Y1, 32(AX)(BX*4)
+	VMOVUPS Y2, 64(AX)(BX*4)
+	VMOVUPS Y3, 96(AX)(BX*4)
+	VMOVUPS Y4, 128(AX)(BX*4)
+	VMOVUPS Y5, 160(AX)(BX*4)
+	VMOVUPS Y6, 192(AX)(BX*4)
+	VMOVUPS Y7, 224(AX)(BX*4)
+	ADDQ    $+256, AX
+	ADDQ    $+256, DX
+	SUBQ    $+64, CX
+	CMPQ    CX, $+64
+	JGE     l2
+
+l1:
+	MOVQ CX, BX
+	MOVQ CX, SI
+	ANDQ $-16, BX
+	SUBQ BX, SI
+	LEAQ window<>+64(SB), DI
+	SHLQ $0x02, SI
+	SUBQ SI, DI
+	XORQ SI, SI
+	CMPQ SI, BX
+	JEQ  l5
+
+l6:
+	MOVQ    srcs_base+24(FP), R8
+	MOVQ    srcs_len+32(FP), R9
+	MOVQ    (R8), R10
+	ADDQ    DX, R10
+	VMOVUPS (R10)(SI*4), Y0
+	ADDQ    $0x18, R8
+	DECQ    R9
+	JZ      l7
+
+l8:
+	MOVQ    (R8), R10
+	ADDQ    DX, R10
+	VMOVUPS (R10)(SI*4), Y1
+	VADDPS  Y1, Y0, Y0
+	ADDQ    $0x18, R8
+	DECQ    R9
+	JNZ     l8
+
+l7:
+	VMOVUPS Y0, (AX)(SI*4)
+	MOVQ    srcs_base+24(FP), R8
+	MOVQ    srcs_len+32(FP), R9
+	MOVQ    (R8), R10
+	ADDQ    DX, R10
+	VMOVUPS 32(R10)(SI*4), Y0
+	ADDQ    $0x18, R8
+	DECQ    R9
+	JZ      l9
+
+l10:
+	MOVQ    (R8), R10
+	ADDQ    DX, R10
+	VMOVUPS 32(R10)(SI*4), Y1
+	VADDPS  Y1, Y0, Y0
+	ADDQ    $0x18, R8
+	DECQ    R9
+	JNZ     l10
+
+l9:
+	VMOVUPS Y0, 32(AX)(SI*4)
+	ADDQ    $0x10, SI
+	CMPQ    SI, BX
+	JLT     l6
+
+l5:
+	CMPQ       SI, CX
+	JEQ        l11
+	MOVQ       srcs_base+24(FP), CX
+	MOVQ       srcs_len+32(FP), BX
+	MOVQ       (CX), R8
+	ADDQ       DX, R8
+	VMOVUPS    (DI), Y0
+	VMASKMOVPS (R8)(SI*4), Y0, Y0
+	ADDQ       $0x18, CX
+	DECQ       BX
+	JZ         l12
+
+l13:
+	MOVQ       (CX), R8
+	ADDQ       DX, R8
+	VMOVUPS    (DI), Y1
+	VMASKMOVPS (R8)(SI*4), Y1, Y1
+	VADDPS     Y1, Y0, Y0
+	ADDQ       $0x18, CX
+	DECQ       BX
+	JNZ        l13
+
+l12:
+	VMOVUPS    (DI), Y1
+	VMASKMOVPS Y0, Y1, (AX)(SI*4)
+	MOVQ       srcs_base+24(FP), CX
+	MOVQ       srcs_len+32(FP), BX
+	MOVQ       (CX), R8
+	ADDQ       DX, R8
+	VMOVUPS    32(DI), Y0
+	VMASKMOVPS 32(R8)(SI*4), Y0, Y0
+	ADDQ       $0x18, CX
+	DECQ       BX
+	JZ         l14
+
+l15:
+	MOVQ       (CX), R8
+	ADDQ       DX, R8
+	VMOVUPS    32(DI), Y1
+	VMASKMOVPS 32(R8)(SI*4), Y1, Y1
+	VADDPS     Y1, Y0, Y0
+	ADDQ       $0x18, CX
+	DECQ       BX
+	JNZ        l15
+
+l14:
+	VMOVUPS    32(DI), Y1
+	VMASKMOVPS Y0, Y1, 32(AX)(SI*4)
+
+l11:
+	VZEROUPPER
+	RET
+
+// func avx2Dropout(dst []float32, src []float32, start uint32, key0 uint32, key1 uint32, threshold uint32, scale float32)
 // Requires: AVX, AVX2
-TEXT ·dropoutAVX2(SB), NOSPLIT, $0-68
+TEXT ·avx2Dropout(SB), NOSPLIT, $0-68
 	MOVQ         dst_base+0(FP), AX
 	MOVQ         src_base+24(FP), CX
 	VBROADCASTSS start+48(FP), Y0
@@ -2230,9 +2431,9 @@ GLOBL xc2b2ae35<>(SB), RODATA|NOPTR, $4
 DATA x00000008<>+0(SB)/4, $0x00000008
 GLOBL x00000008<>(SB), RODATA|NOPTR, $4
 
-// func adamWAVX2(newP []float32, newM []float32, newV []float32, p []float32, m []float32, v []float32, grad []float32, scale float32, beta1 float32, rest1 float32, beta2 float32, rest2 float32, unbias float32, eps float32, decay float32, rate float32)
+// func avx2AdamW(newP []float32, newM []float32, newV []float32, p []float32, m []float32, v []float32, grad []float32, scale float32, beta1 float32, rest1 float32, beta2 float32, rest2 float32, unbias float32, eps float32, decay float32, rate float32)
 // Requires: AVX, FMA3
-TEXT ·adamWAVX2(SB), NOSPLIT, $0-204
+TEXT ·avx2AdamW(SB), NOSPLIT, $0-204
 	MOVQ newP_base+0(FP), AX
 	MOVQ newM_base+24(FP), CX
 	MOVQ newV_base+48(FP), DX
@@ -2433,9 +2634,9 @@ GLOBL x7fffffff<>(SB), RODATA|NOPTR, $4
 DATA x00800000<>+0(SB)/4, $0x00800000
 GLOBL x00800000<>(SB), RODATA|NOPTR, $4
 
-// func sGDAVX2(newP []float32, newM []float32, p []float32, m []float32, grad []float32, scale float32, decay float32, momentum float32, rate float32)
+// func avx2SGD(newP []float32, newM []float32, p []float32, m []float32, grad []float32, scale float32, decay float32, momentum float32, rate float32)
 // Requires: AVX, FMA3
-TEXT ·sGDAVX2(SB), NOSPLIT, $0-136
+TEXT ·avx2SGD(SB), NOSPLIT, $0-136
 	MOVQ newP_base+0(FP), AX
 	MOVQ newM_base+24(FP), CX
 	MOVQ p_base+48(FP), DX
@@ -2548,9 +2749,9 @@ l3:
 	VZEROUPPER
 	RET
 
-// func sumSquaresAVX2(x []float32) float64
+// func avx2SumSquares(x []float32) float64
 // Requires: AVX, FMA3
-TEXT ·sumSquaresAVX2(SB), NOSPLIT, $0-32
+TEXT ·avx2SumSquares(SB), NOSPLIT, $0-32
 	MOVQ   x_base+0(FP), AX
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
@@ -2615,9 +2816,9 @@ l3:
 	VZEROUPPER
 	RET
 
-// func layerNormAVX2(y []float32, stats []float32, x []float32, gain []float32, bias []float32, eps float32)
+// func avx2LayerNorm(y []float32, stats []float32, x []float32, gain []float32, bias []float32, eps float32)
 // Requires: AVX, AVX2, FMA3
-TEXT ·layerNormAVX2(SB), NOSPLIT, $0-124
+TEXT ·avx2LayerNorm(SB), NOSPLIT, $0-124
 	MOVQ         y_base+0(FP), AX
 	MOVQ         stats_base+24(FP), CX
 	MOVQ         x_base+48(FP), DX
@@ -2777,9 +2978,9 @@ l10:
 	VZEROUPPER
 	RET
 
-// func layerNormBackwardAVX2(dx []float32, dGain []float32, dBias []float32, dy []float32, x []float32, stats []float32, gain []float32)
+// func avx2LayerNormBackward(dx []float32, dGain []float32, dBias []float32, dy []float32, x []float32, stats []float32, gain []float32)
 // Requires: AVX, AVX2, FMA3
-TEXT ·layerNormBackwardAVX2(SB), NOSPLIT, $0-168
+TEXT ·avx2LayerNormBackward(SB), NOSPLIT, $0-168
 	MOVQ         dx_base+0(FP), AX
 	MOVQ         dGain_base+24(FP), CX
 	MOVQ         dBias_base+48(FP), DX
@@ -2983,9 +3184,9 @@ l7:
 	VZEROUPPER
 	RET
 
-// func softmaxAVX2(x []float32) (top float32, sum float32)
+// func avx2Softmax(x []float32) (top float32, sum float32)
 // Requires: AVX, AVX2, FMA3
-TEXT ·softmaxAVX2(SB), NOSPLIT, $0-32
+TEXT ·avx2Softmax(SB), NOSPLIT, $0-32
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         CX, DX
@@ -3218,9 +3419,9 @@ GLOBL xff800000<>(SB), RODATA|NOPTR, $4
 DATA x3fb8aa3b<>+0(SB)/4, $0x3fb8aa3b
 GLOBL x3fb8aa3b<>(SB), RODATA|NOPTR, $4
 
-// func columnSoftmaxAVX2(s []float32, top []float32, sum []float32, scale float32)
+// func avx2ColumnSoftmax(s []float32, top []float32, sum []float32, scale float32)
 // Requires: AVX, AVX2, FMA3
-TEXT ·columnSoftmaxAVX2(SB), NOSPLIT, $0-76
+TEXT ·avx2ColumnSoftmax(SB), NOSPLIT, $0-76
 	MOVQ         s_base+0(FP), AX
 	MOVQ         top_base+24(FP), CX
 	MOVQ         sum_base+48(FP), DX
@@ -3387,9 +3588,9 @@ l3:
 	VZEROUPPER
 	RET
 
-// func columnSoftmaxBackwardAVX2(s []float32, d []float32, lse []float32, scale float32)
+// func avx2ColumnSoftmaxBackward(s []float32, d []float32, lse []float32, scale float32)
 // Requires: AVX, AVX2, FMA3
-TEXT ·columnSoftmaxBackwardAVX2(SB), NOSPLIT, $0-76
+TEXT ·avx2ColumnSoftmaxBackward(SB), NOSPLIT, $0-76
 	MOVQ         s_base+0(FP), AX
 	MOVQ         d_base+24(FP), CX
 	MOVQ         lse_base+48(FP), DX

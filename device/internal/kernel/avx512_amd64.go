@@ -3,116 +3,120 @@
 package kernel
 
 //go:noescape
-func tile8x16AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx512Tile8x16(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile4x16AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx512Tile4x16(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile2x16AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx512Tile2x16(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile1x16AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx512Tile1x16(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile8x32AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx512Tile8x32(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile4x32AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx512Tile4x32(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile2x32AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx512Tile2x32(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile1x32AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx512Tile1x32(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile8x48AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx512Tile8x48(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile4x48AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx512Tile4x48(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile2x48AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx512Tile2x48(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile1x48AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx512Tile1x48(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile6x64AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx512Tile6x64(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile4x64AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx512Tile4x64(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile2x64AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx512Tile2x64(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func tile1x64AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+func avx512Tile1x64(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 
 //go:noescape
-func packAVX512(dst []float32, src []float32, rows int, cols int, dstRow int, srcRow int)
+func avx512Pack(dst []float32, src []float32, rows int, cols int, dstRow int, srcRow int)
 
 //go:noescape
-func transposeAVX512(dst []float32, src []float32, rows int, cols int, dstRow int, srcRow int)
+func avx512Transpose(dst []float32, src []float32, rows int, cols int, dstRow int, srcRow int)
 
 //go:noescape
-func addAVX512(dst []float32, a []float32, b []float32)
+func avx512Add(dst []float32, a []float32, b []float32)
 
 //go:noescape
-func gELUAVX512(y []float32, x []float32)
+func avx512GELU(y []float32, x []float32)
 
 //go:noescape
-func gELUBackwardAVX512(dx []float32, dy []float32, x []float32)
+func avx512GELUBackward(dx []float32, dy []float32, x []float32)
 
 //go:noescape
-func dropoutAVX512(dst []float32, src []float32, start uint32, key0 uint32, key1 uint32, threshold uint32, scale float32)
+func avx512Sum(dst []float32, srcs [][]float32, start int)
 
 //go:noescape
-func adamWAVX512(newP []float32, newM []float32, newV []float32, p []float32, m []float32, v []float32, grad []float32, scale float32, beta1 float32, rest1 float32, beta2 float32, rest2 float32, unbias float32, eps float32, decay float32, rate float32)
+func avx512Dropout(dst []float32, src []float32, start uint32, key0 uint32, key1 uint32, threshold uint32, scale float32)
 
 //go:noescape
-func sGDAVX512(newP []float32, newM []float32, p []float32, m []float32, grad []float32, scale float32, decay float32, momentum float32, rate float32)
+func avx512AdamW(newP []float32, newM []float32, newV []float32, p []float32, m []float32, v []float32, grad []float32, scale float32, beta1 float32, rest1 float32, beta2 float32, rest2 float32, unbias float32, eps float32, decay float32, rate float32)
 
 //go:noescape
-func sumSquaresAVX512(x []float32) float64
+func avx512SGD(newP []float32, newM []float32, p []float32, m []float32, grad []float32, scale float32, decay float32, momentum float32, rate float32)
 
 //go:noescape
-func layerNormAVX512(y []float32, stats []float32, x []float32, gain []float32, bias []float32, eps float32)
+func avx512SumSquares(x []float32) float64
 
 //go:noescape
-func layerNormBackwardAVX512(dx []float32, dGain []float32, dBias []float32, dy []float32, x []float32, stats []float32, gain []float32)
+func avx512LayerNorm(y []float32, stats []float32, x []float32, gain []float32, bias []float32, eps float32)
 
 //go:noescape
-func softmaxAVX512(x []float32) (top float32, sum float32)
+func avx512LayerNormBackward(dx []float32, dGain []float32, dBias []float32, dy []float32, x []float32, stats []float32, gain []float32)
 
 //go:noescape
-func columnSoftmaxAVX512(s []float32, top []float32, sum []float32, scale float32)
+func avx512Softmax(x []float32) (top float32, sum float32)
 
 //go:noescape
-func columnSoftmaxBackwardAVX512(s []float32, d []float32, lse []float32, scale float32)
+func avx512ColumnSoftmax(s []float32, top []float32, sum []float32, scale float32)
+
+//go:noescape
+func avx512ColumnSoftmaxBackward(s []float32, d []float32, lse []float32, scale float32)
 
 var setAVX512 = Set{
 	Name:  "avx512",
 	Width: 16,
 	Tiles: [][]Tile{
-		{{8, tile8x16AVX512}, {4, tile4x16AVX512}, {2, tile2x16AVX512}, {1, tile1x16AVX512}},
-		{{8, tile8x32AVX512}, {4, tile4x32AVX512}, {2, tile2x32AVX512}, {1, tile1x32AVX512}},
-		{{8, tile8x48AVX512}, {4, tile4x48AVX512}, {2, tile2x48AVX512}, {1, tile1x48AVX512}},
-		{{6, tile6x64AVX512}, {4, tile4x64AVX512}, {2, tile2x64AVX512}, {1, tile1x64AVX512}},
+		{{8, avx512Tile8x16}, {4, avx512Tile4x16}, {2, avx512Tile2x16}, {1, avx512Tile1x16}},
+		{{8, avx512Tile8x32}, {4, avx512Tile4x32}, {2, avx512Tile2x32}, {1, avx512Tile1x32}},
+		{{8, avx512Tile8x48}, {4, avx512Tile4x48}, {2, avx512Tile2x48}, {1, avx512Tile1x48}},
+		{{6, avx512Tile6x64}, {4, avx512Tile4x64}, {2, avx512Tile2x64}, {1, avx512Tile1x64}},
 	},
-	Pack:                  packAVX512,
-	Transpose:             transposeAVX512,
-	Add:                   addAVX512,
-	GELU:                  gELUAVX512,
-	GELUBackward:          gELUBackwardAVX512,
-	Dropout:               dropoutAVX512,
-	AdamW:                 adamWAVX512,
-	SGD:                   sGDAVX512,
-	SumSquares:            sumSquaresAVX512,
-	LayerNorm:             layerNormAVX512,
-	LayerNormBackward:     layerNormBackwardAVX512,
-	Softmax:               softmaxAVX512,
-	ColumnSoftmax:         columnSoftmaxAVX512,
-	ColumnSoftmaxBackward: columnSoftmaxBackwardAVX512,
+	Pack:                  avx512Pack,
+	Transpose:             avx512Transpose,
+	Add:                   avx512Add,
+	GELU:                  avx512GELU,
+	GELUBackward:          avx512GELUBackward,
+	Sum:                   avx512Sum,
+	Dropout:               avx512Dropout,
+	AdamW:                 avx512AdamW,
+	SGD:                   avx512SGD,
+	SumSquares:            avx512SumSquares,
+	LayerNorm:             avx512LayerNorm,
+	LayerNormBackward:     avx512LayerNormBackward,
+	Softmax:               avx512Softmax,
+	ColumnSoftmax:         avx512ColumnSoftmax,
+	ColumnSoftmaxBackward: avx512ColumnSoftmaxBackward,
 }

@@ -2,9 +2,9 @@
 
 #include "textflag.h"
 
-// func tile8x16AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx512Tile8x16(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile8x16AVX512(SB), NOSPLIT, $0-184
+TEXT ·avx512Tile8x16(SB), NOSPLIT, $0-184
 	MOVQ     aRow+152(FP), AX
 	SHLQ     $0x02, AX
 	MOVQ     aCol+160(FP), CX
@@ -206,9 +206,9 @@ DATA window<>+120(SB)/4, $0x00000000
 DATA window<>+124(SB)/4, $0x00000000
 GLOBL window<>(SB), RODATA|NOPTR, $128
 
-// func tile4x16AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx512Tile4x16(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile4x16AVX512(SB), NOSPLIT, $0-184
+TEXT ·avx512Tile4x16(SB), NOSPLIT, $0-184
 	MOVQ     aRow+152(FP), AX
 	SHLQ     $0x02, AX
 	MOVQ     aCol+160(FP), CX
@@ -322,9 +322,9 @@ l5:
 	VZEROUPPER
 	RET
 
-// func tile2x16AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx512Tile2x16(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile2x16AVX512(SB), NOSPLIT, $0-184
+TEXT ·avx512Tile2x16(SB), NOSPLIT, $0-184
 	MOVQ     aRow+152(FP), AX
 	SHLQ     $0x02, AX
 	MOVQ     aCol+160(FP), CX
@@ -412,9 +412,9 @@ l5:
 	VZEROUPPER
 	RET
 
-// func tile1x16AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx512Tile1x16(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile1x16AVX512(SB), NOSPLIT, $0-184
+TEXT ·avx512Tile1x16(SB), NOSPLIT, $0-184
 	MOVQ     aRow+152(FP), AX
 	SHLQ     $0x02, AX
 	MOVQ     aCol+160(FP), CX
@@ -489,9 +489,9 @@ l5:
 	VZEROUPPER
 	RET
 
-// func tile8x32AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx512Tile8x32(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile8x32AVX512(SB), NOSPLIT, $0-184
+TEXT ·avx512Tile8x32(SB), NOSPLIT, $0-184
 	MOVQ     aRow+152(FP), AX
 	SHLQ     $0x02, AX
 	MOVQ     aCol+160(FP), CX
@@ -725,9 +725,9 @@ l5:
 	VZEROUPPER
 	RET
 
-// func tile4x32AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx512Tile4x32(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile4x32AVX512(SB), NOSPLIT, $0-184
+TEXT ·avx512Tile4x32(SB), NOSPLIT, $0-184
 	MOVQ     aRow+152(FP), AX
 	SHLQ     $0x02, AX
 	MOVQ     aCol+160(FP), CX
@@ -875,9 +875,9 @@ l5:
 	VZEROUPPER
 	RET
 
-// func tile2x32AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx512Tile2x32(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile2x32AVX512(SB), NOSPLIT, $0-184
+TEXT ·avx512Tile2x32(SB), NOSPLIT, $0-184
 	MOVQ     aRow+152(FP), AX
 	SHLQ     $0x02, AX
 	MOVQ     aCol+160(FP), CX
@@ -983,9 +983,9 @@ l5:
 	VZEROUPPER
 	RET
 
-// func tile1x32AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx512Tile1x32(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile1x32AVX512(SB), NOSPLIT, $0-184
+TEXT ·avx512Tile1x32(SB), NOSPLIT, $0-184
 	MOVQ     aRow+152(FP), AX
 	SHLQ     $0x02, AX
 	MOVQ     aCol+160(FP), CX
@@ -1070,9 +1070,9 @@ l5:
 	VZEROUPPER
 	RET
 
-// func tile8x48AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx512Tile8x48(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile8x48AVX512(SB), NOSPLIT, $0-184
+TEXT ·avx512Tile8x48(SB), NOSPLIT, $0-184
 	MOVQ     aRow+152(FP), AX
 	SHLQ     $0x02, AX
 	MOVQ     aCol+160(FP), CX
@@ -1372,9 +1372,9 @@ l5:
 	VZEROUPPER
 	RET
 
-// func tile4x48AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx512Tile4x48(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile4x48AVX512(SB), NOSPLIT, $0-184
+TEXT ·avx512Tile4x48(SB), NOSPLIT, $0-184
 	MOVQ     aRow+152(FP), AX
 	SHLQ     $0x02, AX
 	MOVQ     aCol+160(FP), CX
@@ -1556,9 +1556,9 @@ l5:
 	VZEROUPPER
 	RET
 
-// func tile2x48AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx512Tile2x48(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile2x48AVX512(SB), NOSPLIT, $0-184
+TEXT ·avx512Tile2x48(SB), NOSPLIT, $0-184
 	MOVQ     aRow+152(FP), AX
 	SHLQ     $0x02, AX
 	MOVQ     aCol+160(FP), CX
@@ -1682,9 +1682,9 @@ l5:
 	VZEROUPPER
 	RET
 
-// func tile1x48AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx512Tile1x48(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile1x48AVX512(SB), NOSPLIT, $0-184
+TEXT ·avx512Tile1x48(SB), NOSPLIT, $0-184
 	MOVQ     aRow+152(FP), AX
 	SHLQ     $0x02, AX
 	MOVQ     aCol+160(FP), CX
@@ -1779,9 +1779,9 @@ l5:
 	VZEROUPPER
 	RET
 
-// func tile6x64AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx512Tile6x64(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile6x64AVX512(SB), NOSPLIT, $0-184
+TEXT ·avx512Tile6x64(SB), NOSPLIT, $0-184
 	MOVQ     aRow+152(FP), AX
 	SHLQ     $0x02, AX
 	MOVQ     aCol+160(FP), CX
@@ -2073,9 +2073,9 @@ l5:
 	VZEROUPPER
 	RET
 
-// func tile4x64AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx512Tile4x64(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile4x64AVX512(SB), NOSPLIT, $0-184
+TEXT ·avx512Tile4x64(SB), NOSPLIT, $0-184
 	MOVQ     aRow+152(FP), AX
 	SHLQ     $0x02, AX
 	MOVQ     aCol+160(FP), CX
@@ -2291,9 +2291,9 @@ l5:
 	VZEROUPPER
 	RET
 
-// func tile2x64AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx512Tile2x64(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile2x64AVX512(SB), NOSPLIT, $0-184
+TEXT ·avx512Tile2x64(SB), NOSPLIT, $0-184
 	MOVQ     aRow+152(FP), AX
 	SHLQ     $0x02, AX
 	MOVQ     aCol+160(FP), CX
@@ -2435,9 +2435,9 @@ l5:
 	VZEROUPPER
 	RET
 
-// func tile1x64AVX512(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
+// func avx512Tile1x64(c []float32, a []float32, b []float32, bias []float32, add []float32, count int, n int, k int, cRow int, aRow int, aCol int, bRow int, addRow int)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
-TEXT ·tile1x64AVX512(SB), NOSPLIT, $0-184
+TEXT ·avx512Tile1x64(SB), NOSPLIT, $0-184
 	MOVQ     aRow+152(FP), AX
 	SHLQ     $0x02, AX
 	MOVQ     aCol+160(FP), CX
@@ -2542,9 +2542,9 @@ l5:
 	VZEROUPPER
 	RET
 
-// func packAVX512(dst []float32, src []float32, rows int, cols int, dstRow int, srcRow int)
+// func avx512Pack(dst []float32, src []float32, rows int, cols int, dstRow int, srcRow int)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·packAVX512(SB), NOSPLIT, $0-80
+TEXT ·avx512Pack(SB), NOSPLIT, $0-80
 	MOVQ     dst_base+0(FP), AX
 	MOVQ     src_base+24(FP), CX
 	MOVQ     dstRow+64(FP), DX
@@ -2589,9 +2589,9 @@ l4:
 	VZEROUPPER
 	RET
 
-// func transposeAVX512(dst []float32, src []float32, rows int, cols int, dstRow int, srcRow int)
+// func avx512Transpose(dst []float32, src []float32, rows int, cols int, dstRow int, srcRow int)
 // Requires: AVX
-TEXT ·transposeAVX512(SB), NOSPLIT, $0-80
+TEXT ·avx512Transpose(SB), NOSPLIT, $0-80
 	MOVQ dst_base+0(FP), AX
 	MOVQ src_base+24(FP), CX
 	MOVQ dstRow+64(FP), DX
@@ -2675,9 +2675,9 @@ l2:
 	VZEROUPPER
 	RET
 
-// func addAVX512(dst []float32, a []float32, b []float32)
+// func avx512Add(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·addAVX512(SB), NOSPLIT, $0-72
+TEXT ·avx512Add(SB), NOSPLIT, $0-72
 	MOVQ     dst_base+0(FP), AX
 	MOVQ     a_base+24(FP), CX
 	MOVQ     b_base+48(FP), DX
@@ -2716,9 +2716,9 @@ l3:
 	VZEROUPPER
 	RET
 
-// func gELUAVX512(y []float32, x []float32)
+// func avx512GELU(y []float32, x []float32)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·gELUAVX512(SB), NOSPLIT, $0-48
+TEXT ·avx512GELU(SB), NOSPLIT, $0-48
 	MOVQ     y_base+0(FP), AX
 	MOVQ     x_base+24(FP), CX
 	MOVQ     y_len+8(FP), DX
@@ -2743,31 +2743,34 @@ l2:
 	VFMADD213PS  Z3, Z1, Z2
 	VMULPS       Z2, Z0, Z1
 	VBROADCASTSS x42800000<>+0(SB), Z2
-	VMINPS       Z1, Z2, Z1
-	VBROADCASTSS x4b40007f<>+0(SB), Z2
-	VADDPS       Z2, Z1, Z3
-	VSUBPS       Z2, Z3, Z2
-	VSUBPS       Z2, Z1, Z2
-	VBROADCASTSS x3aaddd0a<>+0(SB), Z4
-	VBROADCASTSS x3c1e7544<>+0(SB), Z5
-	VFMADD213PS  Z5, Z2, Z4
-	VBROADCASTSS x3d635ba9<>+0(SB), Z5
-	VFMADD213PS  Z5, Z2, Z4
-	VBROADCASTSS x3e75fcde<>+0(SB), Z5
-	VFMADD213PS  Z5, Z2, Z4
-	VBROADCASTSS x3f317215<>+0(SB), Z5
-	VFMADD213PS  Z5, Z2, Z4
-	VBROADCASTSS x3f800000<>+0(SB), Z5
-	VFMADD213PS  Z5, Z2, Z4
-	VPSLLD       $0x17, Z3, Z2
-	VMULPS       Z2, Z4, Z2
-	VBROADCASTSS xc2800000<>+0(SB), Z3
-	VCMPPS       $0x05, Z3, Z1, K2
+	VMINPS       Z1, Z2, Z2
+	VBROADCASTSS x4b40007f<>+0(SB), Z3
+	VADDPS       Z3, Z2, Z4
+	VSUBPS       Z3, Z4, Z3
+	VSUBPS       Z3, Z2, Z3
+	VBROADCASTSS x3aaddd0a<>+0(SB), Z5
+	VBROADCASTSS x3c1e7544<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3d635ba9<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3e75fcde<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3f317215<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3f800000<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VPSLLD       $0x17, Z4, Z3
+	VMULPS       Z3, Z5, Z3
+	VBROADCASTSS xc2800000<>+0(SB), Z4
+	VCMPPS       $0x05, Z4, Z2, K2
+	VMOVAPS.Z    Z3, K2, Z3
+	VBROADCASTSS x3f800000<>+0(SB), Z2
+	VADDPS       Z3, Z2, Z3
+	VDIVPS       Z3, Z2, Z2
+	VBROADCASTSS x42800000<>+0(SB), Z3
+	VCMPPS       $0x05, Z1, Z3, K2
 	VMOVAPS.Z    Z2, K2, Z2
-	VBROADCASTSS x3f800000<>+0(SB), Z1
-	VADDPS       Z2, Z1, Z2
-	VDIVPS       Z2, Z1, Z1
-	VMULPS       Z1, Z0, Z0
+	VMULPS       Z2, Z0, Z0
 	VMOVUPS      Z0, (AX)(SI*4)
 	ADDQ         $0x10, SI
 	CMPQ         SI, BX
@@ -2783,31 +2786,34 @@ l1:
 	VFMADD213PS  Z3, Z1, Z2
 	VMULPS       Z2, Z0, Z1
 	VBROADCASTSS x42800000<>+0(SB), Z2
-	VMINPS       Z1, Z2, Z1
-	VBROADCASTSS x4b40007f<>+0(SB), Z2
-	VADDPS       Z2, Z1, Z3
-	VSUBPS       Z2, Z3, Z2
-	VSUBPS       Z2, Z1, Z2
-	VBROADCASTSS x3aaddd0a<>+0(SB), Z4
-	VBROADCASTSS x3c1e7544<>+0(SB), Z5
-	VFMADD213PS  Z5, Z2, Z4
-	VBROADCASTSS x3d635ba9<>+0(SB), Z5
-	VFMADD213PS  Z5, Z2, Z4
-	VBROADCASTSS x3e75fcde<>+0(SB), Z5
-	VFMADD213PS  Z5, Z2, Z4
-	VBROADCASTSS x3f317215<>+0(SB), Z5
-	VFMADD213PS  Z5, Z2, Z4
-	VBROADCASTSS x3f800000<>+0(SB), Z5
-	VFMADD213PS  Z5, Z2, Z4
-	VPSLLD       $0x17, Z3, Z2
-	VMULPS       Z2, Z4, Z2
-	VBROADCASTSS xc2800000<>+0(SB), Z3
-	VCMPPS       $0x05, Z3, Z1, K2
+	VMINPS       Z1, Z2, Z2
+	VBROADCASTSS x4b40007f<>+0(SB), Z3
+	VADDPS       Z3, Z2, Z4
+	VSUBPS       Z3, Z4, Z3
+	VSUBPS       Z3, Z2, Z3
+	VBROADCASTSS x3aaddd0a<>+0(SB), Z5
+	VBROADCASTSS x3c1e7544<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3d635ba9<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3e75fcde<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3f317215<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3f800000<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VPSLLD       $0x17, Z4, Z3
+	VMULPS       Z3, Z5, Z3
+	VBROADCASTSS xc2800000<>+0(SB), Z4
+	VCMPPS       $0x05, Z4, Z2, K2
+	VMOVAPS.Z    Z3, K2, Z3
+	VBROADCASTSS x3f800000<>+0(SB), Z2
+	VADDPS       Z3, Z2, Z3
+	VDIVPS       Z3, Z2, Z2
+	VBROADCASTSS x42800000<>+0(SB), Z3
+	VCMPPS       $0x05, Z1, Z3, K2
 	VMOVAPS.Z    Z2, K2, Z2
-	VBROADCASTSS x3f800000<>+0(SB), Z1
-	VADDPS       Z2, Z1, Z2
-	VDIVPS       Z2, Z1, Z1
-	VMULPS       Z1, Z0, Z0
+	VMULPS       Z2, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(SI*4)
 
 l3:
@@ -2847,9 +2853,9 @@ GLOBL x3f800000<>(SB), RODATA|NOPTR, $4
 DATA xc2800000<>+0(SB)/4, $0xc2800000
 GLOBL xc2800000<>(SB), RODATA|NOPTR, $4
 
-// func gELUBackwardAVX512(dx []float32, dy []float32, x []float32)
+// func avx512GELUBackward(dx []float32, dy []float32, x []float32)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·gELUBackwardAVX512(SB), NOSPLIT, $0-72
+TEXT ·avx512GELUBackward(SB), NOSPLIT, $0-72
 	MOVQ     dx_base+0(FP), AX
 	MOVQ     dy_base+24(FP), CX
 	MOVQ     x_base+48(FP), DX
@@ -2875,38 +2881,41 @@ l2:
 	VFMADD213PS  Z3, Z1, Z2
 	VMULPS       Z2, Z0, Z2
 	VBROADCASTSS x42800000<>+0(SB), Z3
-	VMINPS       Z2, Z3, Z2
-	VBROADCASTSS x4b40007f<>+0(SB), Z3
-	VADDPS       Z3, Z2, Z4
-	VSUBPS       Z3, Z4, Z3
-	VSUBPS       Z3, Z2, Z3
-	VBROADCASTSS x3aaddd0a<>+0(SB), Z5
-	VBROADCASTSS x3c1e7544<>+0(SB), Z6
-	VFMADD213PS  Z6, Z3, Z5
-	VBROADCASTSS x3d635ba9<>+0(SB), Z6
-	VFMADD213PS  Z6, Z3, Z5
-	VBROADCASTSS x3e75fcde<>+0(SB), Z6
-	VFMADD213PS  Z6, Z3, Z5
-	VBROADCASTSS x3f317215<>+0(SB), Z6
-	VFMADD213PS  Z6, Z3, Z5
-	VBROADCASTSS x3f800000<>+0(SB), Z6
-	VFMADD213PS  Z6, Z3, Z5
-	VPSLLD       $0x17, Z4, Z3
-	VMULPS       Z3, Z5, Z3
-	VBROADCASTSS xc2800000<>+0(SB), Z4
-	VCMPPS       $0x05, Z4, Z2, K2
+	VMINPS       Z2, Z3, Z3
+	VBROADCASTSS x4b40007f<>+0(SB), Z4
+	VADDPS       Z4, Z3, Z5
+	VSUBPS       Z4, Z5, Z4
+	VSUBPS       Z4, Z3, Z4
+	VBROADCASTSS x3aaddd0a<>+0(SB), Z6
+	VBROADCASTSS x3c1e7544<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VBROADCASTSS x3d635ba9<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VBROADCASTSS x3e75fcde<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VBROADCASTSS x3f317215<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VBROADCASTSS x3f800000<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VPSLLD       $0x17, Z5, Z4
+	VMULPS       Z4, Z6, Z4
+	VBROADCASTSS xc2800000<>+0(SB), Z5
+	VCMPPS       $0x05, Z5, Z3, K2
+	VMOVAPS.Z    Z4, K2, Z4
+	VBROADCASTSS x3f800000<>+0(SB), Z3
+	VADDPS       Z4, Z3, Z5
+	VDIVPS       Z5, Z3, Z3
+	VBROADCASTSS x42800000<>+0(SB), Z5
+	VCMPPS       $0x05, Z2, Z5, K2
 	VMOVAPS.Z    Z3, K2, Z3
-	VBROADCASTSS x3f800000<>+0(SB), Z2
-	VADDPS       Z3, Z2, Z4
-	VDIVPS       Z4, Z2, Z2
-	VBROADCASTSS x3e5b33b6<>+0(SB), Z4
+	VBROADCASTSS x3e5b33b6<>+0(SB), Z2
 	VBROADCASTSS x3fcc422a<>+0(SB), Z5
-	VFMADD213PS  Z5, Z1, Z4
-	VMULPS       Z4, Z0, Z0
+	VFMADD213PS  Z5, Z1, Z2
+	VMULPS       Z2, Z0, Z0
 	VMOVUPS      (CX)(DI*4), Z1
-	VMULPS       Z2, Z3, Z3
-	VMULPS       Z0, Z3, Z0
-	VFMADD213PS  Z2, Z2, Z0
+	VMULPS       Z3, Z4, Z2
+	VMULPS       Z0, Z2, Z0
+	VFMADD213PS  Z3, Z3, Z0
 	VMULPS       Z0, Z1, Z0
 	VMOVUPS      Z0, (AX)(DI*4)
 	ADDQ         $0x10, DI
@@ -2923,38 +2932,41 @@ l1:
 	VFMADD213PS  Z3, Z1, Z2
 	VMULPS       Z2, Z0, Z2
 	VBROADCASTSS x42800000<>+0(SB), Z3
-	VMINPS       Z2, Z3, Z2
-	VBROADCASTSS x4b40007f<>+0(SB), Z3
-	VADDPS       Z3, Z2, Z4
-	VSUBPS       Z3, Z4, Z3
-	VSUBPS       Z3, Z2, Z3
-	VBROADCASTSS x3aaddd0a<>+0(SB), Z5
-	VBROADCASTSS x3c1e7544<>+0(SB), Z6
-	VFMADD213PS  Z6, Z3, Z5
-	VBROADCASTSS x3d635ba9<>+0(SB), Z6
-	VFMADD213PS  Z6, Z3, Z5
-	VBROADCASTSS x3e75fcde<>+0(SB), Z6
-	VFMADD213PS  Z6, Z3, Z5
-	VBROADCASTSS x3f317215<>+0(SB), Z6
-	VFMADD213PS  Z6, Z3, Z5
-	VBROADCASTSS x3f800000<>+0(SB), Z6
-	VFMADD213PS  Z6, Z3, Z5
-	VPSLLD       $0x17, Z4, Z3
-	VMULPS       Z3, Z5, Z3
-	VBROADCASTSS xc2800000<>+0(SB), Z4
-	VCMPPS       $0x05, Z4, Z2, K2
+	VMINPS       Z2, Z3, Z3
+	VBROADCASTSS x4b40007f<>+0(SB), Z4
+	VADDPS       Z4, Z3, Z5
+	VSUBPS       Z4, Z5, Z4
+	VSUBPS       Z4, Z3, Z4
+	VBROADCASTSS x3aaddd0a<>+0(SB), Z6
+	VBROADCASTSS x3c1e7544<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VBROADCASTSS x3d635ba9<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VBROADCASTSS x3e75fcde<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VBROADCASTSS x3f317215<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VBROADCASTSS x3f800000<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VPSLLD       $0x17, Z5, Z4
+	VMULPS       Z4, Z6, Z4
+	VBROADCASTSS xc2800000<>+0(SB), Z5
+	VCMPPS       $0x05, Z5, Z3, K2
+	VMOVAPS.Z    Z4, K2, Z4
+	VBROADCASTSS x3f800000<>+0(SB), Z3
+	VADDPS       Z4, Z3, Z5
+	VDIVPS       Z5, Z3, Z3
+	VBROADCASTSS x42800000<>+0(SB), Z5
+	VCMPPS       $0x05, Z2, Z5, K2
 	VMOVAPS.Z    Z3, K2, Z3
-	VBROADCASTSS x3f800000<>+0(SB), Z2
-	VADDPS       Z3, Z2, Z4
-	VDIVPS       Z4, Z2, Z2
-	VBROADCASTSS x3e5b33b6<>+0(SB), Z4
+	VBROADCASTSS x3e5b33b6<>+0(SB), Z2
 	VBROADCASTSS x3fcc422a<>+0(SB), Z5
-	VFMADD213PS  Z5, Z1, Z4
-	VMULPS       Z4, Z0, Z0
+	VFMADD213PS  Z5, Z1, Z2
+	VMULPS       Z2, Z0, Z0
 	VMOVUPS.Z    (CX)(DI*4), K1, Z1
-	VMULPS       Z2, Z3, Z3
-	VMULPS       Z0, Z3, Z0
-	VFMADD213PS  Z2, Z2, Z0
+	VMULPS       Z3, Z4, Z2
+	VMULPS       Z0, Z2, Z0
+	VFMADD213PS  Z3, Z3, Z0
 	VMULPS       Z0, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(DI*4)
 
@@ -2968,9 +2980,142 @@ GLOBL x3e5b33b6<>(SB), RODATA|NOPTR, $4
 DATA x3fcc422a<>+0(SB)/4, $0x3fcc422a
 GLOBL x3fcc422a<>(SB), RODATA|NOPTR, $4
 
-// func dropoutAVX512(dst []float32, src []float32, start uint32, key0 uint32, key1 uint32, threshold uint32, scale float32)
+// func avx512Sum(dst []float32, srcs [][]float32, start int)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·dropoutAVX512(SB), NOSPLIT, $0-68
+TEXT ·avx512Sum(SB), NOSPLIT, $0-56
+	MOVQ dst_base+0(FP), AX
+	MOVQ dst_len+8(FP), CX
+	MOVQ start+48(FP), DX
+	SHLQ $0x02, DX
+	CMPQ CX, $+128
+	JLT  l1
+
+l2:
+	MOVQ    $+0, BX
+	MOVQ    srcs_base+24(FP), SI
+	MOVQ    srcs_len+32(FP), DI
+	MOVQ    (SI), R8
+	ADDQ    DX, R8
+	VMOVUPS (R8)(BX*4), Z0
+	VMOVUPS 64(R8)(BX*4), Z1
+	VMOVUPS 128(R8)(BX*4), Z2
+	VMOVUPS 192(R8)(BX*4), Z3
+	VMOVUPS 256(R8)(BX*4), Z4
+	VMOVUPS 320(R8)(BX*4), Z5
+	VMOVUPS 384(R8)(BX*4), Z6
+	VMOVUPS 448(R8)(BX*4), Z7
+	ADDQ    $0x18, SI
+	DECQ    DI
+	JZ      l3
+
+l4:
+	MOVQ    (SI), R8
+	ADDQ    DX, R8
+	VMOVUPS (R8)(BX*4), Z8
+	VADDPS  Z8, Z0, Z0
+	VMOVUPS 64(R8)(BX*4), Z8
+	VADDPS  Z8, Z1, Z1
+	VMOVUPS 128(R8)(BX*4), Z8
+	VADDPS  Z8, Z2, Z2
+	VMOVUPS 192(R8)(BX*4), Z8
+	VADDPS  Z8, Z3, Z3
+	VMOVUPS 256(R8)(BX*4), Z8
+	VADDPS  Z8, Z4, Z4
+	VMOVUPS 320(R8)(BX*4), Z8
+	VADDPS  Z8, Z5, Z5
+	VMOVUPS 384(R8)(BX*4), Z8
+	VADDPS  Z8, Z6, Z6
+	VMOVUPS 448(R8)(BX*4), Z8
+	VADDPS  Z8, Z7, Z7
+	ADDQ    $0x18, SI
+	DECQ    DI
+	JNZ     l4
+
+l3:
+	VMOVUPS Z0, (AX)(BX*4)
+	VMOVUPS Z1, 64(AX)(BX*4)
+	VMOVUPS Z2, 128(AX)(BX*4)
+	VMOVUPS Z3, 192(AX)(BX*4)
+	VMOVUPS Z4, 256(AX)(BX*4)
+	VMOVUPS Z5, 320(AX)(BX*4)
+	VMOVUPS Z6, 384(AX)(BX*4)
+	VMOVUPS Z7, 448(AX)(BX*4)
+	ADDQ    $+512, AX
+	ADDQ    $+512, DX
+	SUBQ    $+128, CX
+	CMPQ    CX, $+128
+	JGE     l2
+
+l1:
+	MOVQ     CX, BX
+	MOVQ     CX, SI
+	ANDQ     $-16, BX
+	SUBQ     BX, SI
+	LEAQ     window<>+64(SB), DI
+	SHLQ     $0x02, SI
+	SUBQ     SI, DI
+	VMOVUPS  (DI), Z0
+	VPMOVD2M Z0, K1
+	XORQ     SI, SI
+	CMPQ     SI, BX
+	JEQ      l5
+
+l6:
+	MOVQ    srcs_base+24(FP), DI
+	MOVQ    srcs_len+32(FP), R8
+	MOVQ    (DI), R9
+	ADDQ    DX, R9
+	VMOVUPS (R9)(SI*4), Z0
+	ADDQ    $0x18, DI
+	DECQ    R8
+	JZ      l7
+
+l8:
+	MOVQ    (DI), R9
+	ADDQ    DX, R9
+	VMOVUPS (R9)(SI*4), Z1
+	VADDPS  Z1, Z0, Z0
+	ADDQ    $0x18, DI
+	DECQ    R8
+	JNZ     l8
+
+l7:
+	VMOVUPS Z0, (AX)(SI*4)
+	ADDQ    $0x10, SI
+	CMPQ    SI, BX
+	JLT     l6
+
+l5:
+	CMPQ      SI, CX
+	JEQ       l9
+	MOVQ      srcs_base+24(FP), CX
+	MOVQ      srcs_len+32(FP), BX
+	MOVQ      (CX), DI
+	ADDQ      DX, DI
+	VMOVUPS.Z (DI)(SI*4), K1, Z0
+	ADDQ      $0x18, CX
+	DECQ      BX
+	JZ        l10
+
+l11:
+	MOVQ      (CX), DI
+	ADDQ      DX, DI
+	VMOVUPS.Z (DI)(SI*4), K1, Z1
+	VADDPS    Z1, Z0, Z0
+	ADDQ      $0x18, CX
+	DECQ      BX
+	JNZ       l11
+
+l10:
+	VMOVUPS Z0, K1, (AX)(SI*4)
+
+l9:
+	VZEROUPPER
+	RET
+
+// func avx512Dropout(dst []float32, src []float32, start uint32, key0 uint32, key1 uint32, threshold uint32, scale float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512Dropout(SB), NOSPLIT, $0-68
 	MOVQ         dst_base+0(FP), AX
 	MOVQ         src_base+24(FP), CX
 	VBROADCASTSS start+48(FP), Z0
@@ -3080,9 +3225,9 @@ GLOBL xc2b2ae35<>(SB), RODATA|NOPTR, $4
 DATA x00000010<>+0(SB)/4, $0x00000010
 GLOBL x00000010<>(SB), RODATA|NOPTR, $4
 
-// func adamWAVX512(newP []float32, newM []float32, newV []float32, p []float32, m []float32, v []float32, grad []float32, scale float32, beta1 float32, rest1 float32, beta2 float32, rest2 float32, unbias float32, eps float32, decay float32, rate float32)
+// func avx512AdamW(newP []float32, newM []float32, newV []float32, p []float32, m []float32, v []float32, grad []float32, scale float32, beta1 float32, rest1 float32, beta2 float32, rest2 float32, unbias float32, eps float32, decay float32, rate float32)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·adamWAVX512(SB), NOSPLIT, $0-204
+TEXT ·avx512AdamW(SB), NOSPLIT, $0-204
 	MOVQ     newP_base+0(FP), AX
 	MOVQ     newM_base+24(FP), CX
 	MOVQ     newV_base+48(FP), DX
@@ -3197,9 +3342,9 @@ GLOBL x7fffffff<>(SB), RODATA|NOPTR, $4
 DATA x00800000<>+0(SB)/4, $0x00800000
 GLOBL x00800000<>(SB), RODATA|NOPTR, $4
 
-// func sGDAVX512(newP []float32, newM []float32, p []float32, m []float32, grad []float32, scale float32, decay float32, momentum float32, rate float32)
+// func avx512SGD(newP []float32, newM []float32, p []float32, m []float32, grad []float32, scale float32, decay float32, momentum float32, rate float32)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·sGDAVX512(SB), NOSPLIT, $0-136
+TEXT ·avx512SGD(SB), NOSPLIT, $0-136
 	MOVQ     newP_base+0(FP), AX
 	MOVQ     newM_base+24(FP), CX
 	MOVQ     p_base+48(FP), DX
@@ -3268,9 +3413,9 @@ l3:
 	VZEROUPPER
 	RET
 
-// func sumSquaresAVX512(x []float32) float64
+// func avx512SumSquares(x []float32) float64
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·sumSquaresAVX512(SB), NOSPLIT, $0-32
+TEXT ·avx512SumSquares(SB), NOSPLIT, $0-32
 	MOVQ     x_base+0(FP), AX
 	VXORPS   Z0, Z0, Z0
 	VXORPS   Z1, Z1, Z1
@@ -3321,9 +3466,9 @@ l3:
 	VZEROUPPER
 	RET
 
-// func layerNormAVX512(y []float32, stats []float32, x []float32, gain []float32, bias []float32, eps float32)
+// func avx512LayerNorm(y []float32, stats []float32, x []float32, gain []float32, bias []float32, eps float32)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·layerNormAVX512(SB), NOSPLIT, $0-124
+TEXT ·avx512LayerNorm(SB), NOSPLIT, $0-124
 	MOVQ         y_base+0(FP), AX
 	MOVQ         stats_base+24(FP), CX
 	MOVQ         x_base+48(FP), DX
@@ -3447,9 +3592,9 @@ l10:
 	VZEROUPPER
 	RET
 
-// func layerNormBackwardAVX512(dx []float32, dGain []float32, dBias []float32, dy []float32, x []float32, stats []float32, gain []float32)
+// func avx512LayerNormBackward(dx []float32, dGain []float32, dBias []float32, dy []float32, x []float32, stats []float32, gain []float32)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·layerNormBackwardAVX512(SB), NOSPLIT, $0-168
+TEXT ·avx512LayerNormBackward(SB), NOSPLIT, $0-168
 	MOVQ         dx_base+0(FP), AX
 	MOVQ         dGain_base+24(FP), CX
 	MOVQ         dBias_base+48(FP), DX
@@ -3581,9 +3726,9 @@ l7:
 	VZEROUPPER
 	RET
 
-// func softmaxAVX512(x []float32) (top float32, sum float32)
+// func avx512Softmax(x []float32) (top float32, sum float32)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·softmaxAVX512(SB), NOSPLIT, $0-32
+TEXT ·avx512Softmax(SB), NOSPLIT, $0-32
 	MOVQ         x_base+0(FP), AX
 	MOVQ         x_len+8(FP), CX
 	MOVQ         CX, DX
@@ -3738,9 +3883,9 @@ GLOBL xff800000<>(SB), RODATA|NOPTR, $4
 DATA x3fb8aa3b<>+0(SB)/4, $0x3fb8aa3b
 GLOBL x3fb8aa3b<>(SB), RODATA|NOPTR, $4
 
-// func columnSoftmaxAVX512(s []float32, top []float32, sum []float32, scale float32)
+// func avx512ColumnSoftmax(s []float32, top []float32, sum []float32, scale float32)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·columnSoftmaxAVX512(SB), NOSPLIT, $0-76
+TEXT ·avx512ColumnSoftmax(SB), NOSPLIT, $0-76
 	MOVQ         s_base+0(FP), AX
 	MOVQ         top_base+24(FP), CX
 	MOVQ         sum_base+48(FP), DX
@@ -3839,9 +3984,9 @@ l3:
 	VZEROUPPER
 	RET
 
-// func columnSoftmaxBackwardAVX512(s []float32, d []float32, lse []float32, scale float32)
+// func avx512ColumnSoftmaxBackward(s []float32, d []float32, lse []float32, scale float32)
 // Requires: AVX, AVX512DQ, AVX512F
-TEXT ·columnSoftmaxBackwardAVX512(SB), NOSPLIT, $0-76
+TEXT ·avx512ColumnSoftmaxBackward(SB), NOSPLIT, $0-76
 	MOVQ         s_base+0(FP), AX
 	MOVQ         d_base+24(FP), CX
 	MOVQ         lse_base+48(FP), DX

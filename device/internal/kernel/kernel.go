@@ -45,6 +45,8 @@ type Set struct {
 	Add          func(dst, a, b []float32)
 	GELU         func(y, x []float32)
 	GELUBackward func(dx, dy, x []float32)
+	// Sum sets dst to the left fold of srcs, each taken from element start on.
+	Sum func(dst []float32, srcs [][]float32, start int)
 	// Dropout zeroes element i if the 31-bit hash of start+i is below threshold,
 	// and scales it otherwise.
 	Dropout func(dst, src []float32, start, key0, key1, threshold uint32, scale float32)

@@ -6,7 +6,7 @@ import "math"
 var portable = Set{
 	Name: "portable", Width: 128, Tiles: [][]Tile{{{1, tile}}},
 	Pack: pack, Transpose: Transpose,
-	Add: add, GELU: gelu, GELUBackward: geluBackward, Dropout: dropout,
+	Add: add, Sum: fold, GELU: gelu, GELUBackward: geluBackward, Dropout: dropout,
 	LayerNorm: layerNorm, LayerNormBackward: layerNormBackward,
 	Softmax: softmax, ColumnSoftmax: columnSoftmax, ColumnSoftmaxBackward: columnSoftmaxBackward,
 	AdamW: adamW, SGD: sgd, SumSquares: sumSquares,
@@ -53,6 +53,17 @@ func Transpose(dst, src []float32, rows, cols, dstRow, srcRow int) {
 func add(dst, a, b []float32) {
 	for i := range dst {
 		dst[i] = a[i] + b[i]
+	}
+}
+
+func fold(dst []float32, srcs [][]float32, start int) {
+	var buffer [512]float32 // dst may be a source
+	for i := 0; i < len(dst); i += len(buffer) {
+		sum := buffer[:copy(buffer[:], srcs[0][start+i:start+len(dst)])]
+		for _, src := range srcs[1:] {
+			add(sum, sum, src[start+i:])
+		}
+		copy(dst[i:], sum)
 	}
 }
 

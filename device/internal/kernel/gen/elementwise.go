@@ -17,7 +17,7 @@ func geluGate(x, square vec) (gate, e vec) {
 	t := mul(x, mulAdd(number(-math.Log2E*geluScale*geluCubic), square, number(-math.Log2E*geluScale)))
 	e = exp2(apply(build.VMINPS, t, number(64)))
 	one := number(1)
-	return div(one, add(one, e)), e
+	return zeroIfLess(div(one, add(one, e)), number(64), t), e
 }
 
 func elementwise() {
@@ -43,6 +43,45 @@ func elementwise() {
 			// e*gate is 1-gate without the cancellation.
 			c.store(dx, mul(c.load(dy), mulAdd(mul(mul(e, gate), slope), gate, gate)))
 		})
+	})
+}
+
+func sum() {
+	kernel("Sum", "func(dst []float32, srcs [][]float32, start int)", func() {
+		const sliceSize, unroll = 24, 8
+		dst, n, offset := base("dst"), length("dst"), stride("start")
+		// fold sums count vectors, the first at c.
+		fold := func(c cursor, count int) {
+			header, left, sums := base("srcs"), length("srcs"), make([]vec, count)
+			next := func(use func(j int, v vec)) {
+				src := clone(at(header, 0))
+				build.ADDQ(offset, src)
+				for j := range sums {
+					use(j, c.read(c.at(src).Offset(4*j*width)))
+				}
+				build.ADDQ(operand.U8(sliceSize), header)
+			}
+			next(func(j int, v vec) { sums[j] = v })
+			build.DECQ(left)
+			unless(build.JZ, func() {
+				countDown(left, func() { next(func(j int, v vec) { build.VADDPS(v, sums[j], sums[j]) }) })
+			})
+			for j, v := range sums {
+				c.write(c.at(dst).Offset(4*j*width), v)
+			}
+		}
+		step := int32(unroll * width)
+		build.CMPQ(n, operand.I32(step))
+		unless(build.JLT, func() {
+			loop(build.JGE, func() {
+				fold(cursor{index: clone(operand.I32(0))}, unroll)
+				build.ADDQ(operand.I32(4*step), dst)
+				build.ADDQ(operand.I32(4*step), offset)
+				build.SUBQ(operand.I32(step), n)
+				build.CMPQ(n, operand.I32(step))
+			})
+		})
+		newRow(n).sweep(func(c cursor) { fold(c, 1) })
 	})
 }
 

@@ -32,6 +32,7 @@ func main() {
 	pack()
 	transpose()
 	elementwise()
+	sum()
 	dropout()
 	optimizers()
 	sumSquares()
@@ -70,7 +71,7 @@ func output(name string) (path string, data []byte) {
 
 // function emits one function and returns its name.
 func function(name, signature string, body func()) string {
-	name = strings.ToLower(name[:1]) + name[1:] + *isa
+	name = strings.ToLower(*isa) + name
 	build.TEXT(name, build.NOSPLIT, signature)
 	build.Pragma("noescape")
 	labels = 0

@@ -18,7 +18,7 @@ func tiles() {
 	for i, most := range tallest {
 		table.WriteString("{")
 		for _, rows := range []int{most, 4, 2, 1} {
-			name := function(fmt.Sprintf("tile%dx%d", rows, (i+1)*width),
+			name := function(fmt.Sprintf("Tile%dx%d", rows, (i+1)*width),
 				"func(c, a, b, bias, add []float32, count, n, k, cRow, aRow, aCol, bRow, addRow int)",
 				func() { tile(rows, i+1) })
 			fmt.Fprintf(&table, "{%d, %s},", rows, name)
