@@ -97,4 +97,7 @@ func (c *Client) Close() { c.leader.close() }
 
 // LocalAddresses lists this user's embedded coordinators on this host: those that were started with
 // the same WAYPOST_SCOPE, which is normally unset. Any of them may be gone by the time it is dialled.
-func LocalAddresses() ([]string, error) { return wire.ListLocal() }
+func LocalAddresses() ([]string, error) {
+	addresses, err := wire.ListLocal()
+	return slices.DeleteFunc(addresses, func(address string) bool { return wire.CheckLocal(address) != nil }), err
+}

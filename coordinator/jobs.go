@@ -8,6 +8,7 @@ import (
 	"time"
 
 	pb "github.com/waypost/waypost/coordinator/coordinatorpb"
+	"github.com/waypost/waypost/coordinator/internal/wire"
 )
 
 // Jobs lists running and recently ended jobs, oldest first, without hosts and history.
@@ -32,7 +33,7 @@ func (c *Client) Steer(ctx context.Context, name string, action Action) (*pb.Ste
 func (c *Client) SaveNow(ctx context.Context, name string) (Checkpoint, error) {
 	var asked *pb.SteerResponse
 	var served *pb.Job // the job when the round was first seen complete
-	for ; ; sleep(ctx, 20*time.Millisecond) {
+	for ; ; wire.Sleep(ctx, 20*time.Millisecond) {
 		if asked == nil {
 			var err error
 			if asked, err = c.Steer(ctx, name, Save); err != nil {

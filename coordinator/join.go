@@ -90,9 +90,10 @@ func clamp(n int) int32 { return int32(min(max(n, -1<<30), 1<<30)) }
 // waits for their leases to end. ctx covers only the joining.
 func (c *Client) Join(ctx context.Context, options JoinOptions) (*Session, error) {
 	request := options.request()
+	deadline := time.Now().Add(request.Spec.StartTimeout.AsDuration()).Add(2 * request.Spec.Lease.AsDuration())
 	for {
 		joined, err := c.hosts.Join(ctx, request)
-		if status.Code(err) == codes.Aborted {
+		if status.Code(err) == codes.Aborted && time.Now().Before(deadline) {
 			continue
 		}
 		if err != nil {

@@ -74,6 +74,11 @@ func (l *leaderConn) Invoke(ctx context.Context, method string, request, respons
 			if !l.answered.Load() && strings.Contains(failure.Message(), auth.ErrOtherSecret.Error()) {
 				return fmt.Errorf("coordinator at %s: %w", address, auth.ErrOtherSecret)
 			}
+			if wire.IsLocal(address) {
+				if err := wire.CheckLocal(address); err != nil { // such a socket never comes back
+					return fmt.Errorf("%w: its job has exited, or is not this user's (%w)", ErrUnreachable, err)
+				}
+			}
 		default:
 			return replyError{failure}
 		}
@@ -83,9 +88,9 @@ func (l *leaderConn) Invoke(ctx context.Context, method string, request, respons
 		}
 		l.moveOn(address, hint)
 		if hint == "" {
-			sleep(ctx, pause/2+rand.N(pause/2))
+			wire.Sleep(ctx, pause/2+rand.N(pause/2))
 		} else {
-			sleep(ctx, firstPause)
+			wire.Sleep(ctx, firstPause)
 		}
 	}
 }
@@ -111,7 +116,7 @@ func (l *leaderConn) attempt(ctx context.Context, limit time.Duration, address s
 }
 
 func (l *leaderConn) comesToLead(ctx context.Context, address string) bool {
-	for ; ctx.Err() == nil; sleep(ctx, longestPause) {
+	for ; ctx.Err() == nil; wire.Sleep(ctx, longestPause) {
 		conn, err := l.conn(address)
 		if err != nil {
 			return false
@@ -226,11 +231,4 @@ func (e replyError) Is(target error) bool {
 		return target == ErrGenerationEnded
 	}
 	return false
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

@@ -36,6 +36,7 @@ type Session struct {
 	version   uint64
 	number    uint64 // of the job's latest generation
 	active    bool   // whether that still runs
+	dismissed bool
 	progress  Progress
 	lines     []*pb.LogLine // not yet delivered
 	firstLine uint64
@@ -186,8 +187,9 @@ func ignoreEnded(err error) error {
 }
 
 func (s *Session) inJob() bool {
-	view, _ := s.View()
-	return view.End == nil || !view.End.Dismissed
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.dismissed
 }
 
 func (s *Session) hasLines() bool {
@@ -232,6 +234,7 @@ func (s *Session) dismiss(cause string) {
 
 // show makes next the view. The first End stays.
 func (s *Session) show(next *pb.View) {
+	s.version, s.dismissed = next.Version, next.End.GetDismissed()
 	if s.view.End != nil {
 		return
 	}
@@ -257,7 +260,7 @@ func (s *Session) show(next *pb.View) {
 			view.Notice.Deadline = notice.Deadline.AsTime()
 		}
 	}
-	s.view, s.version, s.number, s.active = view, next.Version, number, next.Active
+	s.view, s.number, s.active = view, number, next.Active
 	close(s.changed)
 	s.changed = make(chan struct{})
 }

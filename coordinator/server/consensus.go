@@ -52,9 +52,7 @@ func (s *Server) beginReign() (end func()) {
 		defer close(done)
 		term := s.raft.CurrentTerm()
 		for await(ctx, s.raft.Barrier(0)) != nil { // then all earlier terms are applied
-			select {
-			case <-time.After(10 * time.Millisecond):
-			case <-ctx.Done():
+			if wire.Sleep(ctx, 10*time.Millisecond); ctx.Err() != nil {
 				return
 			}
 		}

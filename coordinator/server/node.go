@@ -148,3 +148,8 @@ func voters(addresses ...string) (cluster raft.Configuration) {
 	}
 	return cluster
 }
+
+// IsMember reports whether this node's log has it in a cluster.
+func (s *Server) IsMember() bool {
+	return slices.ContainsFunc(s.raft.GetConfiguration().Configuration().Servers, func(node raft.Server) bool { return string(node.ID) == s.address })
+}

@@ -130,11 +130,19 @@ func (s *Server) Linger(ctx context.Context) error {
 	}
 }
 
-// Resign hands the lead to another node, if this one has it, which is quicker than an election.
-func (s *Server) Resign() {
-	if s.raft.State() == raft.Leader {
-		_ = await(s.ctx, s.raft.LeadershipTransfer()) // if it fails, the others hold an election
+// Drain readies a node that has been told to stop. Its jobs may have been signalled at the same moment,
+// so if any is running it allows wait for their notices to arrive. Then it lingers, and hands over the lead.
+func (s *Server) Drain(ctx context.Context, wait time.Duration) error {
+	running := 0
+	if s.fsm.read(func(m *state.Machine) { running = m.Running() }); running > 0 {
+		wire.Sleep(ctx, wait)
 	}
+	err := s.Linger(ctx)
+	if s.raft.State() == raft.Leader {
+		wire.Sleep(ctx, 200*time.Millisecond)       // for the followers, which may be draining too, to learn of the last commits
+		_ = await(ctx, s.raft.LeadershipTransfer()) // if it fails, the others hold an election
+	}
+	return err
 }
 
 // ErrClosed is the cause of Context after Close.

@@ -3,6 +3,7 @@ package auth
 import (
 	"bytes"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -86,6 +87,18 @@ func TestFile(t *testing.T) {
 		if _, err := Parse([]byte(bad)); err == nil {
 			t.Errorf("%.30q was accepted", bad)
 		}
+	}
+}
+
+func TestPEMServesAStockClient(t *testing.T) {
+	path, secret := filepath.Join(t.TempDir(), "pem"), New()
+	if err := secret.WritePEM(path); err != nil {
+		t.Fatal(err)
+	}
+	stock := &tls.Config{ServerName: "waypost", RootCAs: x509.NewCertPool(), Certificates: []tls.Certificate{must(tls.LoadX509KeyPair(path, path))}}
+	stock.RootCAs.AppendCertsFromPEM(must(os.ReadFile(path)))
+	if _, err := connect(t, stock, must(Parse(secret.Bytes())).Server()); err != nil {
+		t.Error(err)
 	}
 }
 

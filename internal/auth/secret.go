@@ -131,15 +131,21 @@ func (s *Secret) Bytes() []byte { return bytes.Clone(s.text) }
 // Format keeps the secret out of logs and errors, whatever the verb.
 func (Secret) Format(f fmt.State, _ rune) { fmt.Fprint(f, "[secret]") }
 
-// Write stores s in a new file that only its owner can read. It never replaces a file.
-func (s *Secret) Write(path string) error {
+// Write stores s with WritePrivate.
+func (s *Secret) Write(path string) error { return WritePrivate(path, append(s.Bytes(), '\n')) }
+
+// WritePrivate stores data durably in a new file that only its owner can read. It never replaces a file.
+func WritePrivate(path string, data []byte) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return fmt.Errorf("write the secret: %w", err)
+	if errors.Is(err, os.ErrExist) {
+		return fmt.Errorf("%w: remove it, or choose another name", err)
 	}
-	_, err = fmt.Fprintf(file, "%s\n", s.text)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
 	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return fmt.Errorf("write the secret: %w", errors.Join(err, os.Remove(path)))
+		return errors.Join(err, os.Remove(path))
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"strings"
+	"syscall"
 )
 
 // ScopeEnv names the variable that keeps groups of one user's embedded coordinators apart:
@@ -42,6 +43,18 @@ func DialLocal(ctx context.Context, address string) (net.Conn, error) {
 		return nil, err
 	}
 	return conn, nil
+}
+
+// CheckLocal fails if DialLocal can never succeed.
+func CheckLocal(address string) error {
+	conn, err := DialLocal(context.Background(), address)
+	if errors.Is(err, syscall.EAGAIN) { // the backlog is full
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return conn.Close()
 }
 
 // SameUser fails unless the process at the other end runs as this one's user.

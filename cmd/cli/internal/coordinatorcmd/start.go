@@ -1,0 +1,164 @@
+package coordinatorcmd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/waypost/waypost/cmd/cli/internal/connect"
+	"github.com/waypost/waypost/cmd/cli/internal/ui"
+	"github.com/waypost/waypost/coordinator/server"
+	"github.com/waypost/waypost/internal/auth"
+)
+
+func startCommand() *cobra.Command {
+	var options server.Options
+	join := connect.Flags{Timeout: time.Minute}
+	cmd := &cobra.Command{
+		Use:   "start --dir DIR",
+		Short: "Run one node of a cluster",
+		Long: `Run one node of a cluster.
+
+Give the first nodes the same --peers, and a later one --join. With neither, the node is a
+cluster of one. Start it again with the same flags after a stop.`,
+		Example: `  waypost coordinator start --dir /var/lib/waypost --advertise a:7070 --peers a:7070,b:7070,c:7070
+  waypost coordinator start --dir /var/lib/waypost --advertise d:7070 --join a:7070,b:7070`,
+		Args: ui.Args(),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.Dir, "dir", "", "the folder for the log and snapshots")
+	flags.StringVar(&options.Advertise, "advertise", "", "the `HOST:PORT` at which others reach this node (default --listen)")
+	flags.StringVar(&options.Listen, "listen", "", "the `ADDRESS` to listen on (default the port of --advertise, or else 127.0.0.1:7070)")
+	flags.StringSliceVar(&options.Peers, "peers", nil, "the first members, this one among them, as `HOST:PORT,...`")
+	flags.StringSliceVar(&join.Addresses, "join", nil, "nodes of a running cluster to join, as `HOST:PORT,...`")
+	flags.DurationVar(&options.ElectionTimeout, "election-timeout", server.DefaultElectionTimeout, "the silence after which a leader is replaced")
+	connect.SecretFlag(cmd, &join.SecretFile)
+	stopping := addStopFlags(cmd)
+	cobra.CheckErr(cmd.MarkFlagRequired("dir"))
+	cmd.MarkFlagsMutuallyExclusive("peers", "join")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if options.Secret, err = connect.LoadSecret(join.SecretFile); err != nil {
+			return err
+		}
+		if options.Listen == "" {
+			options.Listen = "127.0.0.1:7070"
+			if colon := strings.LastIndex(options.Advertise, ":"); colon >= 0 {
+				options.Listen = options.Advertise[colon:]
+			}
+		}
+		options.Joining = len(join.Addresses) > 0
+		return stopping.serve(cmd, []server.Options{options}, func(ctx context.Context, nodes []*server.Server) error {
+			if options.Joining && !nodes[0].IsMember() {
+				client, err := join.Client()
+				if err != nil {
+					return err
+				}
+				defer client.Close()
+				if err := client.AddMember(ctx, nodes[0].Address()); err != nil {
+					return fmt.Errorf("join the cluster: %w", err)
+				}
+			}
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "serving at %s\n", nodes[0].Address())
+			return err
+		})
+	}
+	return cmd
+}
+
+func localCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "local",
+		Short:   "Run a three-node cluster on this machine, to try",
+		Example: "  waypost coordinator local --dir cluster",
+		Args:    ui.Args(),
+	}
+	dir := cmd.Flags().String("dir", "waypost-cluster", "the folder for the nodes' data and a new secret")
+	port := cmd.Flags().Int("port", 7070, "the first of three ports on 127.0.0.1")
+	stopping := addStopFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *port < 1 || *port > 65533 {
+			return ui.Usagef("--port %d: want 1 to 65533", *port)
+		}
+		path, err := filepath.Abs(filepath.Join(*dir, "secret"))
+		if err = errors.Join(err, os.MkdirAll(*dir, 0o700)); err != nil {
+			return err
+		}
+		if err := auth.New().Write(path); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		secret, err := auth.Load(path)
+		if err != nil {
+			return err
+		}
+		peers := make([]string, 3)
+		var options []server.Options
+		for i := range peers {
+			peers[i] = fmt.Sprintf("127.0.0.1:%d", *port+i)
+			options = append(options, server.Options{Dir: filepath.Join(*dir, fmt.Sprint("node", i)), Secret: secret, Listen: peers[i], Peers: peers})
+		}
+		return stopping.serve(cmd, options, func(context.Context, []*server.Server) error {
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Three nodes are running until Ctrl-C. In another terminal:\n"+
+				"  export %s='%s'\n  waypost coordinator status --coordinator %s\n",
+				auth.Env, strings.ReplaceAll(path, "'", `'\''`), strings.Join(peers, ","))
+			return err
+		})
+	}
+	return cmd
+}
+
+type stopFlags struct{ noticeWait, drain time.Duration }
+
+func addStopFlags(cmd *cobra.Command) *stopFlags {
+	f := &stopFlags{}
+	cmd.Flags().DurationVar(&f.noticeWait, "notice-wait", 2*time.Second, "after a signal, how long to wait for running jobs' own notices")
+	cmd.Flags().DurationVar(&f.drain, "drain-timeout", 2*time.Minute, "after a signal, the longest to stay up for jobs' preemption saves")
+	return f
+}
+
+// serve runs nodes until a signal, and then drains them. A second signal ends the draining.
+func (f *stopFlags) serve(cmd *cobra.Command, options []server.Options, started func(context.Context, []*server.Server) error) (err error) {
+	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
+	signalled, release := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
+	defer release()
+	running, fail := context.WithCancelCause(signalled)
+	defer fail(nil)
+	var nodes []*server.Server
+	for _, o := range options {
+		o.Log = log.With("node", o.Listen)
+		node, startErr := server.Start(o)
+		if startErr != nil {
+			return startErr
+		}
+		defer func() { err = errors.Join(err, node.Close()) }()
+		context.AfterFunc(node.Context(), func() { fail(context.Cause(node.Context())) })
+		nodes = append(nodes, node)
+	}
+	if err := started(running, nodes); err != nil {
+		return err
+	}
+	if <-running.Done(); signalled.Err() == nil {
+		return context.Cause(running)
+	}
+
+	again, releaseAgain := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
+	defer releaseAgain()
+	ctx, cancel := context.WithTimeout(again, f.drain)
+	defer cancel()
+	log.Info("stopping once no job is saving; signal again to stop now")
+	var drains errgroup.Group
+	for _, node := range nodes {
+		drains.Go(func() error { return node.Drain(ctx, f.noticeWait) })
+	}
+	return drains.Wait()
+}
