@@ -3,6 +3,7 @@ package cli
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/waypost/waypost/cmd/cli/internal/benchcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/ui"
 )
 
@@ -15,6 +16,7 @@ Exit codes: 0 done, 1 failed, 2 bad usage or job file,
 	root.SilenceErrors, root.SilenceUsage = true, true
 
 	bench := ui.Group("bench", "Measure checkpoints and collectives on this machine")
+	bench.AddCommand(benchcmd.AllReduce())
 	root.AddCommand(bench)
 	return root
 }

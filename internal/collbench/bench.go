@@ -1,0 +1,154 @@
+// Package collbench times collectives between worker processes on this machine.
+package collbench
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/waypost/waypost/collectives"
+	"github.com/waypost/waypost/internal/auth"
+)
+
+// The transports.
+const (
+	Shm     = "shm"
+	TCP     = "tcp"
+	TLSLoop = "tls-loop" // no collective: two workers swap the bytes over one crypto/tls connection
+)
+
+// The operations.
+const (
+	AllReduce     = "allreduce"
+	ReduceScatter = "reduce-scatter"
+	AllGather     = "all-gather"
+)
+
+const maxWorkers, maxTotalBytes = 256, 16 << 30
+
+// Options say what to time.
+type Options struct {
+	Operation string
+	Transport string
+	Workers   int
+	PerHost   int // workers that share memory under TCP
+	Encrypt   bool
+	Sizes     []int // of each worker's whole buffer, in bytes
+}
+
+// Check reports what is wrong with the options.
+func (o Options) Check() error {
+	switch {
+	case !slices.Contains([]string{AllReduce, ReduceScatter, AllGather}, o.Operation):
+		return fmt.Errorf("unknown operation %q: use %s, %s or %s", o.Operation, AllReduce, ReduceScatter, AllGather)
+	case !slices.Contains([]string{Shm, TCP, TLSLoop}, o.Transport):
+		return fmt.Errorf("unknown transport %q: use %s, %s or %s", o.Transport, Shm, TCP, TLSLoop)
+	case o.Workers < 1 || o.Workers > maxWorkers || o.PerHost < 1:
+		return fmt.Errorf("use 1 to %d workers, and at least 1 on each host", maxWorkers)
+	case o.Transport == TLSLoop && (o.Workers != 2 || o.PerHost != 1 || !o.Encrypt || o.Operation != AllReduce):
+		return fmt.Errorf("%s stands only for an encrypted %s between 2 workers", TLSLoop, AllReduce)
+	case len(o.Sizes) == 0 || slices.ContainsFunc(o.Sizes, func(size int) bool { return size < 4 || size%4 != 0 }):
+		return errors.New("each size must be a positive multiple of 4 bytes")
+	case slices.Max(o.Sizes) > maxTotalBytes/o.Workers:
+		return fmt.Errorf("%d buffers of %d bytes are more than the limit of 16 GiB", o.Workers, slices.Max(o.Sizes))
+	}
+	return nil
+}
+
+// orders reach a worker on its standard input. Its segment and listener are descriptors 3 and 4.
+type orders struct {
+	Options
+	Rank   int
+	Peers  []collectives.Peer
+	Secret []byte
+}
+
+// Run returns the median microseconds for each size, as rank 0 sees them. The worker command must
+// call Work.
+func Run(ctx context.Context, options Options, worker []string) ([]float64, error) {
+	if options.Transport == Shm {
+		options.PerHost = options.Workers
+	}
+	base := orders{Options: options, Secret: auth.New().Bytes()}
+	files := make([][]*os.File, options.Workers)
+	var segment *collectives.Segment
+	for rank := range options.Workers {
+		var err error
+		if rank%options.PerHost == 0 {
+			ranks := min(options.PerHost, options.Workers-rank)
+			if segment, err = collectives.NewSegment(ranks, slices.Max(options.Sizes)); err != nil {
+				return nil, err
+			}
+			defer segment.Close()
+		}
+		listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+		if err != nil {
+			return nil, err
+		}
+		defer listener.Close()
+		socket, err := listener.File()
+		if err != nil {
+			return nil, err
+		}
+		defer socket.Close()
+		files[rank] = []*os.File{segment.File(), socket}
+		base.Peers = append(base.Peers, collectives.Peer{Host: strconv.Itoa(rank / options.PerHost), Addr: listener.Addr().String()})
+	}
+	results := make([][]float64, options.Workers)
+	workers, ctx := errgroup.WithContext(ctx)
+	for rank := range options.Workers {
+		orders := base
+		orders.Rank = rank
+		workers.Go(func() error { return supervise(ctx, worker, orders, files[rank], &results[rank]) })
+	}
+	err := workers.Wait()
+	return results[0], err
+}
+
+func supervise(ctx context.Context, worker []string, orders orders, files []*os.File, result *[]float64) error {
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, worker[0], worker[1:]...)
+	cmd.ExtraFiles, cmd.Stderr = files, &stderr
+	stdin, err := cmd.StdinPipe()
+	if err != nil {
+		return err
+	}
+	go func() { _ = json.NewEncoder(stdin).Encode(orders) }() // a worker that gets none fails
+	output, err := cmd.Output()
+	if err != nil {
+		return fmt.Errorf("worker %d: %w: %s", orders.Rank, err, strings.TrimSpace(stderr.String()))
+	}
+	return json.Unmarshal(output, result)
+}
+
+// Work is a worker process's part of Run. It gives up when stdin ends, as when Run's process dies.
+func Work(stdin io.Reader, stdout io.Writer) error {
+	var orders orders
+	if err := json.NewDecoder(stdin).Decode(&orders); err != nil {
+		return fmt.Errorf("read the worker's orders: %w", err)
+	}
+	done := make(chan error, 2)
+	go func() {
+		_, _ = io.Copy(io.Discard, stdin)
+		done <- errors.New("the benchmark has ended")
+	}()
+	go func() {
+		medians, err := orders.measure()
+		if err == nil {
+			err = json.NewEncoder(stdout).Encode(medians)
+		}
+		done <- err
+	}()
+	return <-done
+}
