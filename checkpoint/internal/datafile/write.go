@@ -1,0 +1,214 @@
+// Package datafile writes and reads a checkpoint's data files: safetensors whose header carries a
+// checksum for each block of each tensor.
+package datafile
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"encoding/hex"
+	"fmt"
+	"strconv"
+	"strings"
+	"unsafe"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/waypost/waypost/checkpoint/internal/floatzip"
+	"github.com/waypost/waypost/checkpoint/internal/manifest"
+	"github.com/waypost/waypost/checkpoint/internal/safetensors"
+	"github.com/waypost/waypost/checkpoint/tensor"
+	"github.com/waypost/waypost/storage"
+)
+
+// BlockSize is the unit of checksums and compression. Blocks count from each tensor's start, and
+// one fits a core's cache, so that it is checked and copied in one trip from memory.
+const BlockSize = 256 << 10
+
+// The file extensions.
+const (
+	Plain      = ".safetensors"
+	Compressed = ".wpz"
+)
+
+// Keys in the header's metadata, and the bytes that a block takes in the last two.
+const (
+	blockSizeKey = "waypost.block_size"
+	checksumsKey = "waypost.checksums"
+	packedKey    = "waypost.floatzip"
+	checksumSize = 8
+	packedSize   = 4 + 8
+)
+
+// chunkSize is how much is taken from a Source at once, or written straight from aligned memory.
+const chunkSize = 8 << 20
+
+// Item is one box to store.
+type Item struct {
+	Name  string
+	DType tensor.DType
+	tensor.Shard
+}
+
+// Size returns the item's bytes.
+func (it *Item) Size() int { return it.DType.Bytes(it.Box.Elements()) }
+
+// Written describes a durable file.
+type Written struct {
+	Size     int64
+	Header   int
+	Checksum string
+	Finite   bool
+	Digests  []uint64 // by item
+}
+
+// Digest summarises a shard's bytes, as [Write] does.
+func Digest(data []byte) (digest uint64) {
+	for ; len(data) > 0; data = data[min(BlockSize, len(data)):] {
+		digest = fold(digest, xxh3.Hash(data[:min(BlockSize, len(data))]))
+	}
+	return digest
+}
+
+func fold(digest, checksum uint64) uint64 {
+	digest = (digest ^ checksum) * 0x9E3779B97F4A7C15
+	return digest ^ digest>>32
+}
+
+func blockCount(size int) int { return (size + BlockSize - 1) / BlockSize }
+
+// Write stores items, in order, as a new file, compressed if name has that extension.
+// After an error the file may or may not exist.
+func Write(ctx context.Context, store storage.Store, name string, items []Item, progress func(bytes int64)) (Written, error) {
+	w := writer{ctx: ctx, compress: strings.HasSuffix(name, Compressed), progress: progress, finite: true}
+	head, dataSize, err := blankHeader(items, w.compress)
+	if err != nil {
+		return Written{}, fmt.Errorf("write %s: %w", store.URL(name), err)
+	}
+	w.offset = len(head)
+	if w.out, err = store.Create(ctx, name, storage.Layout{Head: len(head), Size: int64(len(head) + dataSize)}); err != nil {
+		return Written{}, err
+	}
+	defer w.out.Abort()
+	digests := make([]uint64, len(items))
+	for i := range items {
+		if err := w.item(&items[i]); err != nil {
+			return Written{}, err
+		}
+		digests[i] = w.digest
+	}
+	fillIn(head, checksumsKey, w.checksums)
+	if w.compress {
+		fillIn(head, packedKey, w.packed)
+	}
+	return Written{int64(w.offset), len(head), manifest.Checksum(head), w.finite, digests}, w.out.Commit(head)
+}
+
+// blankHeader returns the header with zeros in place of what is known only after the data.
+func blankHeader(items []Item, compress bool) (head []byte, dataSize int, err error) {
+	header := safetensors.Header{Sharded: true, Entries: make([]safetensors.Entry, 0, len(items))}
+	blocks := 0
+	for i := range items {
+		header.Add(items[i].Name, items[i].DType, items[i].Box)
+		blocks += blockCount(items[i].Size())
+	}
+	header.Metadata = map[string]string{
+		blockSizeKey: strconv.Itoa(BlockSize),
+		checksumsKey: strings.Repeat("00", blocks*checksumSize),
+	}
+	align := 8
+	if compress {
+		header.Metadata[packedKey] = strings.Repeat("00", blocks*packedSize)
+	} else if header.DataSize() >= BlockSize {
+		align = storage.Alignment
+	}
+	head, err = header.Encode(align)
+	return head, header.DataSize(), err
+}
+
+func fillIn(head []byte, key string, value []byte) {
+	_, blank, _ := bytes.Cut(head, []byte(`"`+key+`":"`))
+	hex.Encode(blank, value)
+}
+
+type writer struct {
+	ctx      context.Context
+	out      storage.Writer
+	compress bool
+	progress func(bytes int64)
+
+	offset    int // in the file
+	finite    bool
+	digest    uint64 // of the current item
+	checksums []byte
+	packed    []byte // each compressed block's size and checksum
+	encoded   []byte
+}
+
+func (w *writer) item(it *Item) error {
+	w.digest = 0
+	size := it.Size()
+	var buffer []byte
+	if it.Source != nil {
+		buffer = borrow()
+		defer giveBack(buffer)
+	}
+	for at := 0; at < size; at += chunkSize {
+		n := min(chunkSize, size-at)
+		var chunk []byte
+		if it.Source == nil {
+			chunk = it.Data[at : at+n]
+		} else {
+			chunk = buffer[:n]
+			if err := it.Source(w.ctx, chunk, at); err != nil {
+				return fmt.Errorf("read %q: %w", it.Name, err)
+			}
+		}
+		if err := w.chunk(it.DType, chunk); err != nil {
+			return err
+		}
+		w.progress(int64(n))
+	}
+	return nil
+}
+
+// chunk checks each block and hands it on while it is in the cache. Memory that the store can
+// write without a copy goes in one piece instead.
+func (w *writer) chunk(dtype tensor.DType, chunk []byte) error {
+	whole := !w.compress && (int(uintptr(unsafe.Pointer(&chunk[0])))-w.offset)%storage.Alignment == 0
+	for rest := chunk; len(rest) > 0; rest = rest[min(BlockSize, len(rest)):] {
+		block := rest[:min(BlockSize, len(rest))]
+		checksum := xxh3.Hash(block)
+		w.digest, w.checksums = fold(w.digest, checksum), binary.BigEndian.AppendUint64(w.checksums, checksum)
+		w.finite = w.finite && tensor.Finite(dtype, block)
+		if w.compress {
+			block = w.pack(dtype, block)
+		}
+		if !whole {
+			if err := w.write(block); err != nil {
+				return err
+			}
+		}
+	}
+	if whole {
+		return w.write(chunk)
+	}
+	return nil
+}
+
+func (w *writer) pack(dtype tensor.DType, block []byte) []byte {
+	width := dtype.Bytes(1)
+	if dtype == tensor.C64 {
+		width /= 2
+	}
+	w.encoded = floatzip.Encode(w.encoded[:0], block, width)
+	w.packed = binary.BigEndian.AppendUint32(w.packed, uint32(len(w.encoded)))
+	w.packed = binary.BigEndian.AppendUint64(w.packed, xxh3.Hash(w.encoded))
+	return w.encoded
+}
+
+func (w *writer) write(data []byte) error {
+	w.offset += len(data)
+	_, err := w.out.Write(data)
+	return err
+}

@@ -1,0 +1,133 @@
+// Package outdir knows what lies in a job's output: a folder for each attempt at a save, and the
+// epochs and marks under .waypost.
+package outdir
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+
+	"github.com/waypost/waypost/checkpoint/internal/manifest"
+	"github.com/waypost/waypost/checkpoint/internal/plan"
+	"github.com/waypost/waypost/storage"
+)
+
+// Dir is a job's output.
+type Dir struct{ storage.Store }
+
+// Attempt names one try at a save. It is a checkpoint if its folder has a manifest.
+type Attempt struct {
+	Step            int64
+	Epoch, Sequence int64
+}
+
+// Folder returns the name of the attempt's folder.
+func (a Attempt) Folder() string {
+	return fmt.Sprintf("step-%08d-e%04d-s%06d", a.Step, a.Epoch, a.Sequence)
+}
+
+// Manifest returns the name of the attempt's manifest.
+func (a Attempt) Manifest() string { return path.Join(a.Folder(), manifest.Name) }
+
+// Compare orders attempts as they commit.
+func (a Attempt) Compare(b Attempt) int {
+	return cmp.Or(cmp.Compare(a.Epoch, b.Epoch), cmp.Compare(a.Sequence, b.Sequence), cmp.Compare(a.Step, b.Step))
+}
+
+var folderPattern = regexp.MustCompile(`^step-(\d{1,19})-e(\d{1,15})-s(\d{1,15})$`)
+
+// Parse reads the name of an attempt's folder.
+func Parse(folder string) (a Attempt, ok bool) {
+	if parts := folderPattern.FindStringSubmatch(folder); parts != nil {
+		for i, field := range []*int64{&a.Step, &a.Epoch, &a.Sequence} {
+			*field, _ = strconv.ParseInt(parts[i+1], 10, 64) // an overflow fails the comparison below
+		}
+	}
+	return a, a.Folder() == folder
+}
+
+// Attempts lists the attempts, oldest first.
+func (d Dir) Attempts(ctx context.Context) ([]Attempt, error) {
+	infos, err := d.List(ctx, "")
+	var attempts []Attempt
+	for _, info := range infos {
+		if attempt, ok := Parse(info.Name); ok && info.Dir {
+			attempts = append(attempts, attempt)
+		}
+	}
+	slices.SortFunc(attempts, Attempt.Compare)
+	return attempts, err
+}
+
+// Has reports whether a file exists.
+func (d Dir) Has(ctx context.Context, name string) (bool, error) {
+	_, err := d.Stat(ctx, name)
+	if errors.Is(err, storage.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Newest returns the last of attempts that has a manifest, or -1.
+func (d Dir) Newest(ctx context.Context, attempts []Attempt) (int, error) {
+	for i, attempt := range slices.Backward(attempts) {
+		if committed, err := d.Has(ctx, attempt.Manifest()); committed || err != nil {
+			return i, err
+		}
+	}
+	return -1, nil
+}
+
+// Summary reads the first line of an attempt's manifest.
+func (d Dir) Summary(ctx context.Context, a Attempt) (manifest.Summary, error) {
+	r, err := d.Open(ctx, a.Manifest())
+	if err != nil {
+		return manifest.Summary{}, err
+	}
+	defer r.Close()
+	var prefix []byte
+	for _, size := range []int64{2048, manifest.MaxSummary} {
+		prefix = make([]byte, min(size, r.Size()))
+		if _, err := r.ReadAt(prefix, 0); err != nil && !errors.Is(err, io.EOF) {
+			return manifest.Summary{}, err
+		}
+		if bytes.IndexByte(prefix, '\n') >= 0 {
+			break
+		}
+	}
+	return manifest.DecodeSummary(d.URL(a.Manifest()), prefix)
+}
+
+// Remove deletes an attempt, the manifest first, and leaves any file that a save did not write.
+// It reports whether there was anything to delete.
+func (d Dir) Remove(ctx context.Context, a Attempt) (removed bool, err error) {
+	files, err := d.List(ctx, a.Folder())
+	if err != nil {
+		return false, err
+	}
+	var names []string
+	for _, file := range files {
+		if name := path.Base(file.Name); !file.Dir && (name == manifest.Name || plan.IsFileName(name) || storage.IsScratch(file.Name)) {
+			names = append(names, file.Name)
+		}
+	}
+	if len(files) == 0 {
+		return false, d.Delete(ctx, a.Folder())
+	} else if len(names) == 0 {
+		return false, nil
+	}
+	// The manifest goes again at the end, in case a fenced writer has put it there meanwhile.
+	for _, name := range slices.Concat([]string{a.Manifest()}, names, []string{a.Manifest()}) {
+		if err := d.Delete(ctx, name); err != nil {
+			return true, err
+		}
+	}
+	return true, nil
+}

@@ -1,0 +1,3 @@
+package stage
+
+func preferHugePages([]byte) {}

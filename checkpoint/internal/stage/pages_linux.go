@@ -1,0 +1,7 @@
+package stage
+
+import "golang.org/x/sys/unix"
+
+func preferHugePages(memory []byte) {
+	_ = unix.Madvise(memory, unix.MADV_HUGEPAGE) // only adds speed
+}

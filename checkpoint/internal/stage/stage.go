@@ -1,0 +1,86 @@
+// Package stage holds the copy of a state that an asynchronous save writes from.
+package stage
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/waypost/waypost/checkpoint/internal/parallel"
+	"github.com/waypost/waypost/checkpoint/internal/plan"
+	"github.com/waypost/waypost/storage"
+)
+
+// pieceSize is the work that a goroutine takes at a time.
+const pieceSize = 4 << 20
+
+// Buffer is memory that is mapped once and used by save after save: touching fresh pages costs
+// several times as much as the copy. It is outside Go's heap, which would reserve as much again.
+type Buffer struct{ memory []byte }
+
+// Reserve makes the buffer large enough for files. Its pages are faulted in by their first use.
+func (b *Buffer) Reserve(files []plan.File) (err error) {
+	size := 0
+	for _, file := range files {
+		size = align(size)
+		for _, item := range file.Items {
+			size += len(item.Data)
+		}
+	}
+	if size <= len(b.memory) {
+		return nil
+	}
+	b.Free()
+	// The slack lets a state grow a little, and costs nothing until it is touched.
+	size = align(size + size/16)
+	if b.memory, err = unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE); err != nil {
+		return fmt.Errorf("map %d bytes for a copy of the state: %w", size, err)
+	}
+	preferHugePages(b.memory)
+	return nil
+}
+
+func align(n int) int { return (n + storage.Alignment - 1) / storage.Alignment * storage.Alignment }
+
+// Free returns the memory to the system.
+func (b *Buffer) Free() {
+	if b.memory != nil {
+		_ = unix.Munmap(b.memory) // fails only for memory that is not mapped
+		b.memory = nil
+	}
+}
+
+type move struct{ dst, src []byte }
+
+// Fill copies the files' data into the buffer, each laid out as it will be stored so that it goes
+// to disk with no further copy, and points the items at it.
+func (b *Buffer) Fill(ctx context.Context, files []plan.File) error {
+	if err := b.Reserve(files); err != nil {
+		return err
+	}
+	var moves []move
+	starts, at, pending := []int{0}, 0, 0
+	for _, file := range files {
+		at = align(at)
+		for i := range file.Items {
+			src := file.Items[i].Data
+			file.Items[i].Data = b.memory[at : at+len(src)]
+			for len(src) > 0 {
+				n := min(len(src), pieceSize)
+				moves, src, at = append(moves, move{b.memory[at : at+n], src[:n]}), src[n:], at+n
+				if pending += n; pending >= pieceSize {
+					starts, pending = append(starts, len(moves)), 0
+				}
+			}
+		}
+	}
+	starts = append(starts, len(moves))
+	return parallel.Each(ctx, runtime.GOMAXPROCS(0), len(starts)-1, func(_ context.Context, i int) error {
+		for _, m := range moves[starts[i]:starts[i+1]] {
+			copyUncached(m.dst, m.src)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,146 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/waypost/waypost/checkpoint/internal/manifest"
+	"github.com/waypost/waypost/checkpoint/internal/outdir"
+	"github.com/waypost/waypost/checkpoint/internal/parallel"
+	"github.com/waypost/waypost/sharding"
+	"github.com/waypost/waypost/storage"
+)
+
+// Metric is a float64 that stays valid JSON: NaN and the infinities become strings.
+type Metric = manifest.Metric
+
+// Info describes a checkpoint.
+type Info struct {
+	Step int64  `json:"step"`
+	URL  string `json:"url"`
+	// Bytes is the size of the data files.
+	Bytes  int64     `json:"bytes"`
+	Reason string    `json:"reason"`
+	Time   time.Time `json:"time"`
+	// Epoch and Sequence give the commit order. They are 0 in a folder that has been renamed.
+	Epoch    int64         `json:"epoch"`
+	Sequence int64         `json:"sequence"`
+	Mesh     sharding.Mesh `json:"mesh"`
+	// Finite says that no tensor and no metric holds a NaN or an infinity.
+	Finite  bool              `json:"finite"`
+	Metrics map[string]Metric `json:"metrics,omitempty"`
+	// Pinned and Problem are set in listings. Problem says why the manifest cannot be read, which
+	// leaves only Step, URL, Epoch and Sequence known, or that damage has been found before.
+	Pinned  bool   `json:"pinned"`
+	Problem string `json:"problem,omitempty"`
+}
+
+func newInfo(url string, attempt outdir.Attempt, s manifest.Summary) Info {
+	return Info{
+		Step: s.Step, URL: url, Bytes: s.Bytes, Reason: s.Reason, Time: s.Time,
+		Epoch: attempt.Epoch, Sequence: attempt.Sequence, Mesh: s.Mesh, Finite: s.Finite, Metrics: s.Metrics,
+	}
+}
+
+// List returns the checkpoints in out, in commit order. It reads only the start of each manifest.
+func List(ctx context.Context, out string) ([]Info, error) {
+	store, err := storage.Open(ctx, out)
+	if err != nil {
+		return nil, err
+	}
+	defer store.Close()
+	return list(ctx, outdir.Dir{Store: store})
+}
+
+func list(ctx context.Context, dir outdir.Dir) ([]Info, error) {
+	c, err := scan(ctx, dir, nil)
+	infos := []Info{}
+	for _, e := range c.entries {
+		infos = append(infos, e.Info)
+	}
+	return infos, err
+}
+
+// entry is a checkpoint as retention sees it.
+type entry struct {
+	Info
+	attempt    outdir.Attempt
+	unreadable bool // nothing is known of it
+	reading    bool
+}
+
+// contents is what an output holds, oldest first.
+type contents struct {
+	entries    []entry
+	unfinished []outdir.Attempt
+	marks      []outdir.Mark
+}
+
+// scan reads an output. Manifests never change, so those in known are not read again.
+func scan(ctx context.Context, dir outdir.Dir, known map[outdir.Attempt]Info) (c contents, err error) {
+	attempts, err := dir.Attempts(ctx)
+	if err != nil {
+		return c, err
+	}
+	entries := make([]entry, len(attempts))
+	err = parallel.Each(ctx, 32, len(attempts), func(ctx context.Context, i int) (err error) {
+		if info, ok := known[attempts[i]]; ok {
+			entries[i] = entry{Info: info, attempt: attempts[i]}
+		} else {
+			entries[i], err = readEntry(ctx, dir, attempts[i])
+		}
+		return err
+	})
+	if err != nil {
+		return c, err
+	}
+	for i, e := range entries {
+		if e.URL == "" {
+			c.unfinished = append(c.unfinished, attempts[i])
+		} else {
+			c.entries = append(c.entries, e)
+		}
+	}
+	c.marks, err = dir.Marks(ctx)
+	for _, mark := range c.marks {
+		if e := c.find(mark.Attempt); e != nil {
+			e.apply(mark)
+		}
+	}
+	return c, err
+}
+
+// readEntry returns the zero entry if the attempt has no manifest.
+func readEntry(ctx context.Context, dir outdir.Dir, attempt outdir.Attempt) (entry, error) {
+	summary, err := dir.Summary(ctx, attempt)
+	e := entry{Info: newInfo(dir.URL(attempt.Folder()), attempt, summary), attempt: attempt}
+	switch {
+	case errors.Is(err, storage.ErrNotExist):
+		return entry{}, nil
+	case errors.Is(err, ErrDamaged), errors.Is(err, ErrNewer):
+		e.Step, e.Problem, e.unreadable = attempt.Step, err.Error(), true
+		return e, nil
+	}
+	return e, err
+}
+
+func (c *contents) find(attempt outdir.Attempt) *entry {
+	i, found := slices.BinarySearchFunc(c.entries, attempt, func(e entry, a outdir.Attempt) int { return e.attempt.Compare(a) })
+	if !found {
+		return nil
+	}
+	return &c.entries[i]
+}
+
+func (e *entry) apply(mark outdir.Mark) {
+	switch {
+	case mark.Kind == outdir.Pinned:
+		e.Pinned = true
+	case mark.Kind == outdir.Reading && !mark.Expired:
+		e.reading = true
+	case mark.Kind == outdir.Damaged && e.Problem == "":
+		e.Problem = "it was found to be damaged"
+	}
+}

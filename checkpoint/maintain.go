@@ -1,0 +1,106 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/waypost/waypost/checkpoint/internal/outdir"
+	"github.com/waypost/waypost/storage"
+)
+
+// Pin protects the checkpoint that ref names from retention and Remove. Its job may be running.
+func Pin(ctx context.Context, ref string) (Info, error) {
+	return maintain(ctx, ref, func(dir outdir.Dir, e *entry) error {
+		if err := dir.Mark(ctx, e.attempt, outdir.Pinned); err != nil {
+			return err
+		}
+		present, err := dir.Has(ctx, e.attempt.Manifest())
+		if e.Pinned = true; err == nil && !present {
+			return ErrRemoved
+		}
+		return err
+	})
+}
+
+// Unpin undoes Pin.
+func Unpin(ctx context.Context, ref string) (Info, error) {
+	return maintain(ctx, ref, func(dir outdir.Dir, e *entry) error {
+		e.Pinned = false
+		return dir.Unmark(ctx, e.attempt, outdir.Pinned)
+	})
+}
+
+// Remove deletes the checkpoint that ref names, damaged or not, unless it is pinned or being read.
+// Files that a save did not write stay.
+func Remove(ctx context.Context, ref string) (Info, error) {
+	return maintain(ctx, ref, func(dir outdir.Dir, e *entry) error {
+		switch {
+		case e.Pinned:
+			return fmt.Errorf("%w: it is pinned; unpin it first", ErrProtected)
+		case e.reading:
+			return fmt.Errorf("%w: it is being read; a dead reader's mark expires within %v", ErrProtected, outdir.ReadLease)
+		}
+		_, err := dir.Remove(ctx, e.attempt)
+		return errors.Join(err, dir.Unmark(ctx, e.attempt, outdir.Damaged))
+	})
+}
+
+func maintain(ctx context.Context, ref string, change func(outdir.Dir, *entry) error) (Info, error) {
+	at, err := resolve(ctx, ref)
+	if err != nil {
+		return Info{}, err
+	}
+	defer at.dir.Close()
+	if at.folder == "" {
+		return Info{}, fmt.Errorf("%s is a lone checkpoint's folder, not one in a job's output", ref)
+	}
+	e, err := readEntry(ctx, at.dir, at.attempt)
+	if err != nil {
+		return Info{}, err
+	} else if e.URL == "" {
+		return Info{}, fmt.Errorf("%w at %s: it has no manifest; gc collects such folders", ErrNotFound, at.url())
+	}
+	marks, err := at.dir.Marks(ctx)
+	if err != nil {
+		return Info{}, err
+	}
+	for _, mark := range marks {
+		if mark.Attempt == e.attempt {
+			e.apply(mark)
+		}
+	}
+	if err := change(at.dir, &e); err != nil {
+		return e.Info, fmt.Errorf("%s: %w", e.URL, err)
+	}
+	return e.Info, nil
+}
+
+// GC deletes from out the leftovers of saves that never committed, and the checkpoints that keep
+// does not keep. It fails with ErrBusy while a job writes there. A dry run deletes nothing.
+func GC(ctx context.Context, out string, keep Keep, dryRun bool) (_ Swept, err error) {
+	if err := keep.Validate(); err != nil {
+		return Swept{}, err
+	}
+	store, err := storage.Open(ctx, out)
+	if err != nil {
+		return Swept{}, err
+	}
+	defer store.Close()
+	dir := outdir.Dir{Store: store}
+	if attempts, err := dir.Attempts(ctx); err != nil {
+		return Swept{}, err
+	} else if len(attempts) == 0 {
+		return Swept{}, fmt.Errorf("%w in %s", ErrNotFound, dir.URL(""))
+	}
+	lock, err := dir.Lock(ctx, fmt.Sprintf("garbage collection in process %d", os.Getpid()))
+	if err != nil {
+		return Swept{}, err
+	}
+	defer func() { err = errors.Join(err, lock.Release()) }()
+	s := newSweeper(dir, keep, slog.Default())
+	s.dryRun = dryRun
+	return s.sweep(ctx, func(outdir.Attempt) bool { return true }, lock.Err)
+}
