@@ -4,6 +4,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/waypost/waypost/cmd/cli/internal/benchcmd"
+	"github.com/waypost/waypost/cmd/cli/internal/coordinatorcmd"
+	"github.com/waypost/waypost/cmd/cli/internal/jobcmd"
+	"github.com/waypost/waypost/cmd/cli/internal/secretcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/ui"
 )
 
@@ -18,5 +21,6 @@ Exit codes: 0 done, 1 failed, 2 bad usage or job file,
 	bench := ui.Group("bench", "Measure checkpoints and collectives on this machine")
 	bench.AddCommand(benchcmd.AllReduce())
 	root.AddCommand(bench)
+	root.AddCommand(jobcmd.Command(), coordinatorcmd.Command(), secretcmd.Command())
 	return root
 }
