@@ -27,8 +27,8 @@ type Peer struct {
 	Addr string // host:port of the rank's listener; unused if all ranks share a host
 }
 
-// Config describes one rank of a communicator. All ranks need the same Peers, Session, Secret and
-// Unencrypted.
+// Config describes one rank of a communicator. All ranks need the same Peers, Session, Secret,
+// Unencrypted and Silence.
 type Config struct {
 	Rank    int
 	Peers   []Peer   // by rank
@@ -93,7 +93,7 @@ func newComm(config Config) (*Comm, error) {
 	if len(addrs) > 0 {
 		c.mesh = wire.Open(wire.Config{
 			Rank: config.Rank, Addrs: addrs, Listener: config.Listener, Secret: secret,
-			Terms: wire.Terms{Protocol: protocol, Session: config.Session, Placement: uint64(placement), Encrypted: !config.Unencrypted},
+			Terms: wire.Terms{Protocol: protocol, Session: config.Session, Placement: uint64(placement), Encrypted: !config.Unencrypted, Silence: config.Silence},
 			Heard: c.heard, Lost: c.lost, Refused: c.refused,
 		})
 		c.running.Go(c.serveQueue)
@@ -166,9 +166,9 @@ func (c *Comm) claim(locals int, session digest) error {
 	if locals != s.header.ranks {
 		return fmt.Errorf("the segment is for %d ranks, but Config.Peers puts %d on this host", s.header.ranks, locals)
 	}
-	session = session.with(self.host) | 1
+	session = session.with(self.host).with(int(c.config.Silence)) | 1
 	if !s.header.session.CompareAndSwap(0, uint64(session)) && s.header.session.Load() != uint64(session) {
-		return newError(Refused, self.rank, []int{self.rank}, "the segment belongs to a session other than %q, or to another host or list of peers", c.config.Session)
+		return newError(Refused, self.rank, []int{self.rank}, "the segment belongs to a session other than %q, or to ranks with another host, Peers or Silence", c.config.Session)
 	}
 	if !s.slot(self.index).process.CompareAndSwap(0, thisProcess) {
 		return newError(Refused, self.rank, []int{self.rank}, "another process or goroutine has already joined as rank %d", self.rank)

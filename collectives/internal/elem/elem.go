@@ -4,6 +4,7 @@ package elem
 import (
 	"fmt"
 
+	"github.com/waypost/waypost/device"
 	"github.com/waypost/waypost/internal/half"
 	"github.com/waypost/waypost/internal/shm"
 )
@@ -72,7 +73,7 @@ type Folder struct {
 func (f *Folder) Fold(t Type, op Op, dst []byte, srcs [][]byte) {
 	switch t {
 	case Float32:
-		fold[float32](f.acc[:], op, dst, srcs)
+		f.foldFloats(op, dst, srcs)
 	case Float64:
 		fold[float64](f.doubles[:], op, dst, srcs)
 	case Int32:
@@ -86,6 +87,19 @@ func (f *Folder) Fold(t Type, op Op, dst []byte, srcs [][]byte) {
 	case Float16:
 		f.foldHalves(op, dst, srcs, half.FromFloat16, half.ToFloat16)
 	}
+}
+
+func (f *Folder) foldFloats(op Op, dst []byte, srcs [][]byte) {
+	if op == Min || op == Max {
+		fold[float32](f.acc[:], op, dst, srcs)
+		return
+	}
+	f.floats = f.floats[:0]
+	for _, src := range srcs {
+		f.floats = append(f.floats, shm.Slice[float32](src))
+	}
+	device.Sum(shm.Slice[float32](dst), f.floats)
+	finish(op, shm.Slice[float32](dst), len(srcs))
 }
 
 type number interface {

@@ -192,6 +192,8 @@ func (m *Mesh) admit(h hello) error {
 		return fmt.Errorf("ranks %d and %d were given different lists of peers", h.From, m.Rank)
 	case h.Encrypted != m.Terms.Encrypted:
 		return fmt.Errorf("only one of ranks %d and %d has encryption turned off", h.From, m.Rank)
+	case h.Silence != m.Terms.Silence:
+		return fmt.Errorf("rank %d allows %v of silence and rank %d %v", h.From, h.Silence, m.Rank, m.Terms.Silence)
 	case link.claimed[h.Purpose].Swap(true):
 		return fmt.Errorf("another process has already joined as rank %d", h.From)
 	}

@@ -37,6 +37,7 @@ type Terms struct {
 	Session   string
 	Placement uint64 // a digest of which ranks share hosts
 	Encrypted bool
+	Silence   time.Duration
 }
 
 // A Mesh is one rank's connections.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -91,17 +92,24 @@ func (s *Stream) write() (int, error) {
 	return n, err
 }
 
+// read returns a positive number if it made progress.
 func (s *Stream) read() (total int, err error) {
 	if s.tls == nil {
 		total, err = unix.Readv(s.socket.fd, s.in.front())
 		s.in.advance(total)
 		return total, endOfFile(total, err)
 	}
-	for err == nil && s.in.bytes > 0 && total < sealBytes {
+	if err := s.socket.refill(); err != nil {
+		return 0, err
+	}
+	for err == nil && s.in.bytes > 0 {
 		var n int
 		n, err = s.tls.Read(s.in.front()[0])
 		s.in.advance(n)
 		total += n
+	}
+	if errors.Is(err, unix.EAGAIN) {
+		total++ // what was used up came from the buffer; the kernel may hold more
 	}
 	return total, err
 }
@@ -141,22 +149,41 @@ func (q *queue) advance(n int) {
 	}
 }
 
-// A socket lies under TLS. It is an ordinary connection during the handshake. Once detached, reads
-// fail with EAGAIN, which TLS treats as temporary, and writes collect in memory.
+// A socket lies under TLS. It is an ordinary connection during the handshake. Once detached, it
+// reads and writes memory, many records at a time, and fails a read with EAGAIN when it runs dry,
+// which TLS treats as temporary.
 type socket struct {
 	net.Conn
 	detached bool
 	fd       int
-	sealed   []byte
+	sealed   []byte // to send
 	written  int
+	arrived  []byte
+	consumed int
+	dry      bool // TLS has asked for more than has arrived
+}
+
+// refill reads from the kernel if TLS can do nothing without.
+func (s *socket) refill() error {
+	if !s.dry {
+		return nil
+	}
+	s.arrived = slices.Grow(s.arrived[:0], min(2*len(s.arrived)+4096, sealBytes))
+	n, err := unix.Read(s.fd, s.arrived[:cap(s.arrived)])
+	s.arrived, s.consumed, s.dry = s.arrived[:max(n, 0)], 0, n <= 0
+	return endOfFile(n, err)
 }
 
 func (s *socket) Read(b []byte) (int, error) {
 	if !s.detached {
 		return s.Conn.Read(b)
 	}
-	n, err := unix.Read(s.fd, b)
-	return max(n, 0), endOfFile(n, err)
+	if s.dry = s.consumed == len(s.arrived); s.dry {
+		return 0, unix.EAGAIN
+	}
+	n := copy(b, s.arrived[s.consumed:])
+	s.consumed += n
+	return n, nil
 }
 
 func (s *socket) Write(b []byte) (int, error) {
