@@ -3,6 +3,8 @@ package tensor
 import (
 	"encoding/binary"
 	"math"
+
+	"github.com/waypost/waypost/internal/half"
 )
 
 var le = binary.LittleEndian
@@ -20,17 +22,11 @@ func Cast(dst []byte, to DType, src []byte, from DType) {
 		copy(dst, src)
 	case to == F32 && from == BF16:
 		for i := range len(src) / 2 {
-			le.PutUint32(dst[4*i:], uint32(le.Uint16(src[2*i:]))<<16)
+			le.PutUint32(dst[4*i:], math.Float32bits(half.FromBFloat16(le.Uint16(src[2*i:]))))
 		}
 	case to == BF16 && from == F32:
 		for i := range len(src) / 4 {
-			bits := le.Uint32(src[4*i:])
-			if bits<<1 > 0xFF000000 {
-				bits |= 1 << 22 // a NaN must not round to infinity
-			} else {
-				bits += 0x7FFF + bits>>16&1
-			}
-			le.PutUint16(dst[2*i:], uint16(bits>>16))
+			le.PutUint16(dst[2*i:], half.ToBFloat16(math.Float32frombits(le.Uint32(src[4*i:]))))
 		}
 	default:
 		in, out := from.Bytes(1), to.Bytes(1)
@@ -43,9 +39,9 @@ func Cast(dst []byte, to DType, src []byte, from DType) {
 func (d DType) encode(dst []byte, v float64) {
 	switch d {
 	case F16:
-		le.PutUint16(dst, narrow(v, 10, 15))
+		le.PutUint16(dst, half.ToFloat16(roundToOdd(v)))
 	case BF16:
-		le.PutUint16(dst, narrow(v, 7, 127))
+		le.PutUint16(dst, half.ToBFloat16(roundToOdd(v)))
 	case F32:
 		le.PutUint32(dst, math.Float32bits(float32(v)))
 	default:
@@ -72,15 +68,15 @@ func (d DType) decode(src []byte) float64 {
 	case I64:
 		return float64(int64(le.Uint64(src)))
 	case F16:
-		return half(le.Uint16(src))
+		return float64(half.FromFloat16(le.Uint16(src)))
 	case BF16:
-		return float64(math.Float32frombits(uint32(le.Uint16(src)) << 16))
+		return float64(half.FromBFloat16(le.Uint16(src)))
 	case F32:
 		return float64(math.Float32frombits(le.Uint32(src)))
 	case F64:
 		return math.Float64frombits(le.Uint64(src))
 	case F8E5M2:
-		return half(uint16(src[0]) << 8)
+		return float64(half.FromFloat16(uint16(src[0]) << 8))
 	}
 	switch bits := uint16(src[0]) << 8; {
 	case !Finite(d, src[:1]):
@@ -95,16 +91,6 @@ func (d DType) decode(src []byte) float64 {
 	return math.Ldexp(1, int(src[0])-127)
 }
 
-func half(bits uint16) float64 {
-	switch magnitude := bits & 0x7FFF; {
-	case magnitude > 0x7C00:
-		return math.NaN()
-	case magnitude == 0x7C00:
-		return math.Inf(int(int16(bits)))
-	}
-	return widen(bits, 10, 15)
-}
-
 // widen decodes a finite 16-bit float with the given number of mantissa bits and exponent bias.
 func widen(bits uint16, mantissa, bias int) float64 {
 	exponent, digits := int(bits&0x7FFF)>>mantissa, int(bits)&(1<<mantissa-1)
@@ -115,17 +101,14 @@ func widen(bits uint16, mantissa, bias int) float64 {
 	return float64(digits) * math.Float64frombits(scale)
 }
 
-// narrow rounds v to an IEEE-style 16-bit float.
-func narrow(v float64, mantissa, bias int) uint16 {
-	sign, infinity := uint16(math.Float64bits(v)>>63)<<15, (2*bias+1)<<mantissa
-	v = math.Abs(v)
-	switch {
-	case math.IsNaN(v):
-		return sign | uint16(infinity|1<<(mantissa-1))
-	case v > math.MaxFloat32:
-		return sign | uint16(infinity)
+// roundToOdd narrows v so that rounding the result again, to fewer bits, is as good as rounding once.
+func roundToOdd(v float64) float32 {
+	bits := math.Float32bits(float32(v))
+	switch rounded := math.Abs(float64(float32(v))); {
+	case rounded > math.Abs(v):
+		bits = (bits - 1) | 1
+	case rounded < math.Abs(v):
+		bits |= 1
 	}
-	exponent := max(int(math.Float64bits(v)>>52)-1023, 1-bias)
-	digits := int(math.RoundToEven(math.Ldexp(v, mantissa-exponent)))
-	return sign | uint16(min((exponent+bias-1)<<mantissa+digits, infinity))
+	return math.Float32frombits(bits)
 }

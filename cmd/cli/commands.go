@@ -19,7 +19,7 @@ Exit codes: 0 done, 1 failed, 2 bad usage or job file,
 	root.SilenceErrors, root.SilenceUsage = true, true
 
 	bench := ui.Group("bench", "Measure checkpoints and collectives on this machine")
-	bench.AddCommand(benchcmd.AllReduce())
+	bench.AddCommand(benchcmd.AllReduce(), benchcmd.Checkpoint())
 	root.AddCommand(bench)
 	root.AddCommand(jobcmd.Command(), coordinatorcmd.Command(), secretcmd.Command())
 	return root
