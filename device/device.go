@@ -17,11 +17,7 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
-const (
-	alignment = 64
-	hugePage  = 2 << 20
-	maxChunk  = 64 << 20
-)
+const alignment = 64 // a cache line
 
 // A Device hands out buffers and keeps their account. Buffers are never freed
 // one by one: a program plans its memory, checks [Device.Err], and then runs.
@@ -30,8 +26,6 @@ type Device struct {
 	limit, used int64
 	dry         bool
 	buffers     []Buffer
-	free        []byte // the unused rest of the newest chunk
-	reserved    int    // bytes in all chunks
 }
 
 // A Buffer is one entry of a device's account.
@@ -84,29 +78,8 @@ func alloc[T float32 | int32](d *Device, name string, n int) []T {
 	if d.dry || d.full() || n == 0 {
 		return nil
 	}
-	size := roundUp(4*n, alignment)
-	if size > len(d.free) {
-		// Chunks double, so that small buffers come to share huge pages.
-		d.free = newChunk(max(size, min(d.reserved, maxChunk)))
-		d.reserved += len(d.free)
-	}
-	buffer := unsafe.Slice((*T)(unsafe.Pointer(&d.free[0])), n)
-	d.free = d.free[size:]
-	return buffer
-}
-
-func newChunk(size int) []byte {
-	align := alignment
-	if size >= hugePage/4 {
-		align = hugePage
-	}
-	size = roundUp(size, align)
-	chunk := make([]byte, size+align)
-	chunk = chunk[-uintptr(unsafe.Pointer(&chunk[0]))%uintptr(align):][:size]
-	if align == hugePage {
-		adviseHugePages(chunk)
-	}
-	return chunk
+	buffer := make([]T, n+alignment/4)
+	return buffer[-uintptr(unsafe.Pointer(&buffer[0]))%alignment/4:][:n:n]
 }
 
 func roundUp(n, multiple int) int { return (n + multiple - 1) / multiple * multiple }

@@ -4,10 +4,12 @@ import "github.com/waypost/waypost/device/internal/kernel"
 
 // A product is cut so that a packed block of b stays in the L2 cache while strips
 // of a pass by it. Only maxDepth affects rounding.
-var (
+const (
 	maxDepth  = 384       // the most terms of a sum taken at once
 	blockSize = 384 * 384 // elements in a block of b
-	stripRows = 48        // a multiple of every tile's height and of kernel.Lanes
+	stripRows = 192       // a multiple of every tile's height and of kernel.Lanes
+
+	stripStride = stripRows + kernel.Lanes // an odd number of cache lines
 )
 
 // A Workspace is the scratch memory of [Workspace.MatMul]. It serves one
@@ -16,7 +18,7 @@ type Workspace struct{ block, strip []float32 }
 
 // NewWorkspace allocates a workspace, whose size suits all products.
 func NewWorkspace(dev *Device, name string) *Workspace {
-	return &Workspace{dev.Alloc(name+".block", blockSize), dev.Alloc(name+".strip", maxDepth*stripRows)}
+	return &Workspace{dev.Alloc(name+".block", blockSize), dev.Alloc(name+".strip", maxDepth*stripStride)}
 }
 
 // Product holds the options of [Workspace.MatMul]. The zero value is a plain product.
@@ -68,7 +70,7 @@ func (w *Workspace) MatMul(c, a, b Matrix, p Product) {
 				i1 := min(i0+stripRows, m)
 				var strip factor
 				if p.TransposeA { // a's long stride would crowd a few cache sets
-					strip = transposed(pack(w.strip, stripRows, a.Block(k0, i0, k1-k0, i1-i0)))
+					strip = transposed(pack(w.strip, stripStride, a.Block(k0, i0, k1-k0, i1-i0)))
 				} else {
 					strip = plain(a.Block(i0, k0, i1-i0, k1-k0))
 				}
@@ -132,5 +134,3 @@ func multiply(c Matrix, i, j, rows int, a factor, b Matrix, bias []float32, add 
 		}
 	}
 }
-
-func padded(n int) int { return roundUp(n, kernel.Lanes) }

@@ -14,8 +14,11 @@ func TestMatMul(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		size := func(name string) int { return rapid.IntRange(1, 70).Draw(t, name) }
 		m, n, k := size("m"), size("n"), size("k")
-		if rapid.IntRange(0, 15).Draw(t, "blocks") == 7 { // several blocks each way
-			m, n, k = m%8+1, n+blockSize/maxDepth, k+2*maxDepth-40
+		switch rapid.IntRange(0, 15).Draw(t, "case") {
+		case 5: // several blocks each way
+			m, n, k = m%4+1, n+blockSize/maxDepth, k+2*maxDepth-40
+		case 6, 7: // several strips
+			m += stripRows - 8
 		}
 		options := Product{TransposeA: rapid.Bool().Draw(t, "transpose a"), TransposeB: rapid.Bool().Draw(t, "transpose b")}
 		extras := rapid.Bool().Draw(t, "bias and sums")

@@ -31,6 +31,8 @@ func (m Matrix) is(rows, cols int) bool {
 
 func (m Matrix) from(i, j int) []float32 { return m.Data[i*m.Stride+j:] }
 
+func padded(n int) int { return roundUp(n, kernel.Lanes) }
+
 // pack copies m to the start of dst, as rows of stride elements that are padded
 // as the tiles need.
 func pack(dst []float32, stride int, m Matrix) Matrix {

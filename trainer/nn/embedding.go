@@ -33,5 +33,5 @@ func (l *Embedding) Backward(dTable, dy []float32) {
 
 // row panics past the end of x, even if x has capacity there.
 func (l *Embedding) row(x []float32, i int) []float32 {
-	return x[i*l.width : (i+1)*l.width : len(x)][:l.width]
+	return x[i*l.width : (i+1)*l.width : len(x)]
 }

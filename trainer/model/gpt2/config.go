@@ -53,8 +53,8 @@ func (c Config) validate() error {
 		return fmt.Errorf("gpt2: context is %d, but the model has only %d positions; use at most that", c.Context, c.Positions)
 	case !(c.Dropout >= 0 && c.Dropout < 1):
 		return fmt.Errorf("gpt2: dropout is %v; it must be at least 0 and below 1", c.Dropout)
-	case !(c.Epsilon > 0):
-		return fmt.Errorf("gpt2: the layer norm's epsilon is %v; it must be positive", c.Epsilon)
+	case !(c.Epsilon > 0 && c.Epsilon <= 1):
+		return fmt.Errorf("gpt2: the layer norm's epsilon is %v; it must be above 0 and at most 1", c.Epsilon)
 	}
 	return nil
 }
