@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	pb "github.com/waypost/waypost/coordinator/coordinatorpb"
@@ -43,10 +44,19 @@ func (c *Client) Backup(ctx context.Context) ([]byte, error) {
 }
 
 // Restore replaces the jobs and the catalog with a backup; jobs that were running in it become failed.
-// It fails with ErrRefused while a job runs. It is not retried, but calling it again is safe.
+// It fails with ErrRefused while a job runs.
 func (c *Client) Restore(ctx context.Context, backup []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, c.leader.options.Patience+firstTimeout)
 	defer cancel()
+	for {
+		if err := c.sendBackup(ctx, backup); status.Code(err) != codes.Unavailable {
+			return err
+		}
+		wire.Sleep(ctx, longestPause)
+	}
+}
+
+func (c *Client) sendBackup(ctx context.Context, backup []byte) error {
 	stream, err := c.cluster.Restore(ctx)
 	if err != nil {
 		return err

@@ -117,7 +117,7 @@ func TestBackupAndRestore(t *testing.T) {
 
 	c := newCluster(t, 3)
 	client := c.client()
-	eventually(t, "a restore between elections", func() bool { return client.Restore(ctx, backup) == nil })
+	check(client.Restore(ctx, backup))
 	c.stop(c.peers...)
 	c.start(c.peers...)
 	if job := must(client.Job(ctx, "job")); job.State != "failed" || job.LastCheckpoint.GetStep() != 7 {

@@ -25,13 +25,22 @@ import (
 )
 
 const (
-	// A node that has not answered for this long may have vanished, so the others are asked who leads.
-	suspectAfter = wire.Hold + 150*time.Millisecond
+	// A node whose answer is this late may have vanished, so the others are asked who leads.
+	suspectAfter = 300 * time.Millisecond
 	// A connection that has not answered for this long is replaced.
 	firstTimeout = 4 * time.Second
 	firstPause   = 5 * time.Millisecond
 	longestPause = 100 * time.Millisecond
 )
+
+// held are the methods whose answer the server may hold back.
+var held = map[string]time.Duration{
+	pb.HostService_Join_FullMethodName:           wire.Hold,
+	pb.HostService_Heartbeat_FullMethodName:      wire.Hold,
+	pb.HostService_Collect_FullMethodName:        wire.Hold,
+	pb.JobService_GetLogs_FullMethodName:         wire.Hold,
+	pb.JobService_ListCheckpoints_FullMethodName: wire.Hold,
+}
 
 var errClosed = errors.New("the coordinator's client is closed")
 
@@ -48,14 +57,14 @@ type leaderConn struct {
 
 // Invoke implements grpc.ClientConnInterface.
 func (l *leaderConn) Invoke(ctx context.Context, method string, request, response any, _ ...grpc.CallOption) error {
-	start, timeout := time.Now(), firstTimeout
+	left, timeout := l.options.Patience, firstTimeout
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		address := l.guess()
 		conn, err := l.conn(address)
 		if err != nil {
 			return err
 		}
-		limit := min(timeout, max(l.options.Patience-time.Since(start), 2*wire.Hold))
+		start, limit := time.Now(), min(timeout, max(left, 2*wire.Hold))
 		hint, err := l.attempt(ctx, limit, address, conn, method, request, response)
 		if err == nil {
 			l.answered.Store(true)
@@ -82,16 +91,17 @@ func (l *leaderConn) Invoke(ctx context.Context, method string, request, respons
 		default:
 			return replyError{failure}
 		}
-		if time.Since(start) >= l.options.Patience {
+		rest := firstPause
+		if hint == "" {
+			rest = pause/2 + rand.N(pause/2)
+		}
+		// Time beyond the limit means that this process was suspended, which is no fault of the coordinator's.
+		if left -= min(time.Since(start), limit) + rest; left <= 0 {
 			return fmt.Errorf("%w at %s for %v (last, from %s: %s)", ErrUnreachable,
 				strings.Join(l.options.Addresses, ","), l.options.Patience, address, failure.Message())
 		}
 		l.moveOn(address, hint)
-		if hint == "" {
-			wire.Sleep(ctx, pause/2+rand.N(pause/2))
-		} else {
-			wire.Sleep(ctx, firstPause)
-		}
+		wire.Sleep(ctx, rest)
 	}
 }
 
@@ -99,7 +109,7 @@ func (l *leaderConn) Invoke(ctx context.Context, method string, request, respons
 func (l *leaderConn) attempt(ctx context.Context, limit time.Duration, address string, conn *grpc.ClientConn, method string, request, response any) (hint string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	suspicion := time.AfterFunc(suspectAfter, func() {
+	suspicion := time.AfterFunc(held[method]+suspectAfter, func() {
 		for _, other := range l.others(address) {
 			go func() {
 				if l.comesToLead(ctx, other) {

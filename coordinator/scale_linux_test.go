@@ -174,28 +174,31 @@ func syncRanks(ctx context.Context, h *host, gates []*preemption.Gate, id uint64
 	check(h.g.Complete(ctx, round.ID))
 }
 
-// BenchmarkFailover times from the leader's death until a client's next write is committed, with
-// a job of 512 hosts attached. A stopped leader leaves its connections open, as a vanished host does.
+// BenchmarkFailover times from the leader's death until a client's next write is committed, and until
+// all 512 hosts of a job have then been through a commit. A stopped leader leaves its connections open, as a vanished host does.
 func BenchmarkFailover(b *testing.B) {
 	for name, signal := range map[string]syscall.Signal{"killed": syscall.SIGKILL, "stopped": syscall.SIGSTOP} {
 		b.Run(name, func(b *testing.B) {
 			p := startProcesses(b)
 			ctx, client := b.Context(), p.client()
 			hosts := startJob(b, p.client, 512, coordinator.JoinOptions{Lease: coordinator.DefaultLease})
-			var times []time.Duration
+			var first, all []time.Duration
 			for step := int64(1); b.Loop(); step++ {
-				each(hosts, func(_ int, h *host) { h.commit(ctx, step, nil) }) // all have found the leader
 				members := must(client.Cluster(ctx)).Members
 				leader := members[slices.IndexFunc(members, (*pb.Member).GetLeader)].Address
-				timed(&times, func() {
-					check(p.nodes[leader].Process.Signal(signal))
-					check(record(ctx, client, -step))
+				timed(&all, func() {
+					timed(&first, func() {
+						check(p.nodes[leader].Process.Signal(signal))
+						check(record(ctx, client, -step))
+					})
+					each(hosts, func(_ int, h *host) { h.commit(ctx, step, nil) })
 				})
 				p.kill(leader)
 				p.start(must(net.Listen("tcp", leader)))
 				time.Sleep(2 * time.Second) // for it to catch up
 			}
-			report(b, "failover", times)
+			report(b, "failover", first)
+			report(b, "all-hosts", all)
 		})
 	}
 }

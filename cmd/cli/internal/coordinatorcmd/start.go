@@ -1,11 +1,13 @@
 package coordinatorcmd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"net"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -84,11 +86,11 @@ func localCommand() *cobra.Command {
 		Args:    ui.Args(),
 	}
 	dir := cmd.Flags().String("dir", "waypost-cluster", "the folder for the nodes' data and a new secret")
-	port := cmd.Flags().Int("port", 7070, "the first of three ports on 127.0.0.1")
+	port := cmd.Flags().Int("port", 7070, "the first of three ports on 127.0.0.1; 0 for any")
 	stopping := addStopFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if *port < 1 || *port > 65533 {
-			return ui.Usagef("--port %d: want 1 to 65533", *port)
+		if *port < 0 || *port > 65533 {
+			return ui.Usagef("--port %d: want 0 to 65533", *port)
 		}
 		path, err := filepath.Abs(filepath.Join(*dir, "secret"))
 		if err = errors.Join(err, os.MkdirAll(*dir, 0o700)); err != nil {
@@ -104,8 +106,13 @@ func localCommand() *cobra.Command {
 		peers := make([]string, 3)
 		var options []server.Options
 		for i := range peers {
-			peers[i] = fmt.Sprintf("127.0.0.1:%d", *port+i)
-			options = append(options, server.Options{Dir: filepath.Join(*dir, fmt.Sprint("node", i)), Secret: secret, Listen: peers[i], Peers: peers})
+			listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", *port+min(*port, 1)*i))
+			if err != nil {
+				return fmt.Errorf("%w: choose another --port", err)
+			}
+			defer listener.Close()
+			peers[i] = listener.Addr().String()
+			options = append(options, server.Options{Dir: filepath.Join(*dir, fmt.Sprint("node", i)), Secret: secret, Listener: listener, Advertise: peers[i], Peers: peers})
 		}
 		return stopping.serve(cmd, options, func(context.Context, []*server.Server) error {
 			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Three nodes are running until Ctrl-C. In another terminal:\n"+
@@ -135,7 +142,7 @@ func (f *stopFlags) serve(cmd *cobra.Command, options []server.Options, started 
 	defer fail(nil)
 	var nodes []*server.Server
 	for _, o := range options {
-		o.Log = log.With("node", o.Listen)
+		o.Log = log.With("node", cmp.Or(o.Advertise, o.Listen))
 		node, startErr := server.Start(o)
 		if startErr != nil {
 			return startErr
