@@ -51,7 +51,7 @@ func TestAKilledHolderFreesTheLock(t *testing.T) {
 	_ = child.Wait()
 	lock, err := store.Lock(t.Context(), "the parent")
 	must(t, err)
-	defer lock.Release()
+	defer func() { must(t, lock.Release()) }()
 
 	must(t, os.Remove(store.URL(storage.LockName)))
 	wantError(t, lock.Err(), storage.ErrLockLost, store.URL(storage.LockName))

@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/waypost/waypost/cmd/cli/internal/benchcmd"
+	"github.com/waypost/waypost/cmd/cli/internal/ckptcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/coordinatorcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/jobcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/secretcmd"
@@ -20,6 +21,7 @@ Exit codes: 0 done, 1 failed, 2 bad usage or job file,
 
 	bench := ui.Group("bench", "Measure checkpoints and collectives on this machine")
 	bench.AddCommand(benchcmd.AllReduce(), benchcmd.Checkpoint())
+	root.AddCommand(ckptcmd.Command())
 	root.AddCommand(bench)
 	root.AddCommand(jobcmd.Command(), coordinatorcmd.Command(), secretcmd.Command())
 	return root

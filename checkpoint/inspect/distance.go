@@ -1,0 +1,158 @@
+package inspect
+
+import (
+	"bytes"
+	"context"
+	"math"
+	"math/bits"
+	"slices"
+	"sync"
+
+	"github.com/waypost/waypost/checkpoint"
+	"github.com/waypost/waypost/checkpoint/convert"
+	"github.com/waypost/waypost/checkpoint/internal/parallel"
+	"github.com/waypost/waypost/checkpoint/tensor"
+)
+
+// Distance says by how much two tensors differ.
+type Distance struct {
+	// Differing counts the elements whose bits differ, among Total. So 0 differs from -0, and a
+	// NaN equals itself.
+	Differing int `json:"differing"`
+	Total     int `json:"total"`
+	// First is the index of the first of them.
+	First []int `json:"first"`
+	// MaxAbs is the largest |a-b|, and MaxRel the largest |a-b| / max(|a|, |b|). They are NaN if a
+	// NaN is among the differing elements, or the dtype is complex or narrower than a byte.
+	MaxAbs checkpoint.Metric `json:"max_abs"`
+	MaxRel checkpoint.Metric `json:"max_rel"`
+}
+
+const (
+	// chunkSize is a multiple of the checksum block, and of three bytes, which hold four 6-bit floats.
+	chunkSize = 3 << 20
+	batch     = 1024 // elements that are widened at once
+	comparers = 6
+)
+
+// A pair is two tensors of one dtype and shape.
+type pair struct {
+	Difference
+	dtype tensor.DType
+	shape []int
+	read  [2]tensor.Source
+	size  [2]int
+	mu    sync.Mutex // guards Distance
+}
+
+// measure fills in the pairs' distances.
+func measure(ctx context.Context, pairs []*pair, progress convert.Progress) error {
+	type chunk struct {
+		*pair
+		offset int
+	}
+	var chunks []chunk
+	total := 0
+	for _, p := range pairs {
+		for offset := 0; offset < p.size[0]; offset += chunkSize {
+			chunks = append(chunks, chunk{p, offset})
+		}
+		total += p.size[0]
+	}
+	advance := progress.Of(int64(total))
+	buffers := make(chan *[2][chunkSize]byte, comparers)
+	for range min(comparers, len(chunks)) {
+		buffers <- new([2][chunkSize]byte)
+	}
+	return parallel.Each(ctx, comparers, len(chunks), func(ctx context.Context, i int) error {
+		c, buffer := chunks[i], <-buffers
+		defer func() { buffers <- buffer }()
+		n := min(chunkSize, c.size[0]-c.offset)
+		for side, read := range c.read {
+			if err := read(ctx, buffer[side][:n], c.offset); err != nil {
+				return err
+			}
+		}
+		if a, b := buffer[0][:n], buffer[1][:n]; !bytes.Equal(a, b) {
+			c.merge(compare(c.dtype, a, b), c.offset*8/c.dtype.Bits())
+		}
+		advance(int64(n))
+		return nil
+	})
+}
+
+// tally is the distance within one chunk.
+type tally struct {
+	differing, first int
+	maxAbs, maxRel   float64
+}
+
+func (t *tally) count(element int) {
+	if t.differing++; t.differing == 1 {
+		t.first = element
+	}
+}
+
+func compare(dtype tensor.DType, a, b []byte) (t tally) {
+	if !tensor.CanCast(tensor.F64, dtype) {
+		return compareBits(dtype.Bits(), a, b)
+	}
+	width := dtype.Bytes(1)
+	x, y := make([]float64, batch), make([]float64, batch)
+	for start := 0; start < len(a); start += batch * width {
+		a, b := a[start:min(start+batch*width, len(a))], b[start:min(start+batch*width, len(a))]
+		if bytes.Equal(a, b) {
+			continue
+		}
+		tensor.Cast(tensor.Bytes(x), tensor.F64, a, dtype)
+		tensor.Cast(tensor.Bytes(y), tensor.F64, b, dtype)
+		for i := range len(a) / width {
+			gap := math.Abs(x[i] - y[i])
+			// Equal or unordered values may have either the same bits or others.
+			if !(gap > 0) && bytes.Equal(a[i*width:][:width], b[i*width:][:width]) {
+				continue
+			}
+			if t.count(start/width + i); gap != 0 {
+				t.maxAbs, t.maxRel = max(t.maxAbs, gap), max(t.maxRel, relative(gap, x[i], y[i]))
+			}
+		}
+	}
+	return t
+}
+
+func relative(gap, x, y float64) float64 {
+	if math.IsInf(gap, 0) {
+		return gap
+	}
+	return gap / max(math.Abs(x), math.Abs(y))
+}
+
+// compareBits counts the differing elements of a dtype that has no real value to measure by.
+// Narrow elements are packed from the lowest bit up.
+func compareBits(width int, a, b []byte) tally {
+	t, last := tally{maxAbs: math.NaN(), maxRel: math.NaN()}, -1
+	for i := range a {
+		for changed := a[i] ^ b[i]; changed != 0; changed &= changed - 1 {
+			if element := (8*i + bits.TrailingZeros8(changed)) / width; element != last {
+				t.count(element)
+				last = element
+			}
+		}
+	}
+	return t
+}
+
+// merge adds the tally of the chunk that begins at the given element.
+func (p *pair) merge(t tally, start int) {
+	first, rest := make([]int, len(p.shape)), start+t.first
+	for d, size := range slices.Backward(p.shape) {
+		first[d], rest = rest%size, rest/size
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.Differing == 0 || slices.Compare(first, p.First) < 0 {
+		p.First = first
+	}
+	p.Differing += t.differing
+	p.MaxAbs, p.MaxRel = max(p.MaxAbs, checkpoint.Metric(t.maxAbs)), max(p.MaxRel, checkpoint.Metric(t.maxRel))
+}
