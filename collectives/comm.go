@@ -22,6 +22,7 @@ type Comm struct {
 	memory  []byte // the whole segment
 	arena   Span   // this rank's part of it
 	free    int    // where the next Alloc starts
+	crowded bool   // the host has more ranks than cores
 	mesh    *wire.Mesh
 	peers   []peer // by rank
 	self    *peer

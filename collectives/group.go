@@ -34,6 +34,8 @@ type member struct {
 func (c *Comm) Group(ranks []int) (*Group, error) {
 	sorted := slices.Compact(slices.Sorted(slices.Values(ranks)))
 	switch {
+	case c.closed.Load():
+		return nil, ErrClosed
 	case !slices.Contains(ranks, c.self.rank):
 		return nil, fmt.Errorf("group %v does not hold rank %d, which asks for it", ranks, c.self.rank)
 	case len(sorted) < len(ranks):

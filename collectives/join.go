@@ -182,7 +182,7 @@ func (c *Comm) claim(locals int, session digest) error {
 		}
 	}
 	c.arena = Span{s.layout.arenas + self.index*s.header.arena, s.layout.arenas + (self.index+1)*s.header.arena}
-	c.memory, c.free = s.memory.Bytes(), c.arena.Start
+	c.memory, c.free, c.crowded = s.memory.Bytes(), c.arena.Start, locals > s.header.cores
 	self.slot.rank.Store(int32(self.rank))
 	self.slot.awaiting.Store(-1)
 	self.slot.state.Store(joined)

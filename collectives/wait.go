@@ -11,10 +11,11 @@ import (
 )
 
 const (
-	spinTime  = 3 * time.Microsecond  // of pure spinning
-	yieldTime = 2 * time.Millisecond  // of spinning that offers the core to others; covers ranks' usual drift
-	napTime   = 25 * time.Millisecond // between a sleeper's looks at its peers' health
-	maxYields = 4                     // before sleeping, when ranks outnumber cores
+	spinTime  = 3 * time.Microsecond   // of pure spinning
+	yieldTime = 2 * time.Millisecond   // of spinning that offers the core to others; covers ranks' usual drift
+	napTime   = 100 * time.Millisecond // between a sleeper's looks at its peers' health
+	pollTime  = 10                     // milliseconds on sockets, where no bell can wake the sleeper
+	maxYields = 4                      // before sleeping, when ranks outnumber cores
 )
 
 var (
@@ -43,11 +44,11 @@ func (c *Comm) spin(w *wait) bool {
 	if c.inBackground && !c.queue.awaited.Load() {
 		return false // the core belongs to the computation that this call overlaps
 	}
-	if t-w.since < spinTime {
+	if t-w.since < spinTime && !c.crowded {
 		return true
 	}
 	if w.yields++; w.yields == 1 {
-		w.crowded = c.segment.header.ranks > c.segment.header.cores || int(ranksInProcess.Load()) > runtime.GOMAXPROCS(0)
+		w.crowded = c.crowded || int(ranksInProcess.Load()) > runtime.GOMAXPROCS(0)
 	}
 	if w.crowded && w.yields > maxYields || !w.crowded && t-w.since > yieldTime {
 		return false
@@ -67,7 +68,7 @@ func (c *Comm) beforeSleep(w *wait, members []*member, late func(*peer) bool) er
 			break
 		}
 	}
-	if t := now(); t-w.looked >= napTime {
+	if t := now(); t-w.looked >= napTime || t > c.deadline {
 		w.looked = t
 		return c.diagnose(members, late)
 	}
@@ -149,6 +150,9 @@ func (g *Group) pump(late func(*peer) bool) error {
 		if done {
 			return nil
 		}
+		if err := c.failure(); err != nil {
+			return err
+		}
 		if moved || c.spin(&w) {
 			continue
 		}
@@ -161,7 +165,7 @@ func (g *Group) pump(late func(*peer) bool) error {
 				c.polls = append(c.polls, m.stream.Interest())
 			}
 		}
-		_, _ = unix.Poll(c.polls, int(napTime/time.Millisecond)) // the next read or write has any error
+		_, _ = unix.Poll(c.polls, pollTime) // the next read or write has any error
 	}
 }
 

@@ -110,20 +110,28 @@ func (c *Comm) exited(p *peer, err error) *Error {
 	return newError(Exited, c.self.rank, []int{p.rank}, "rank %d exited, or the connection to it broke: %v", p.rank, err)
 }
 
+// maxProbes bounds the system calls of one look at the late ranks of a host. The others get their
+// turn as these arrive.
+const maxProbes = 4
+
 // diagnose returns an error if there is no use in waiting longer for the members that are late.
 func (c *Comm) diagnose(members []*member, late func(*peer) bool) error {
 	if err := c.failure(); err != nil {
 		return err
 	}
 	var silent, overdue []int
+	probes, expired := maxProbes, now() > c.deadline
 	for _, m := range members {
+		if !late(m.peer) {
+			continue
+		}
+		probes--
 		switch p := m.peer; {
-		case !late(p):
-		case p.slot != nil && c.gone(p) && late(p):
+		case p.slot != nil && (probes >= 0 || expired || c.silent(p)) && c.gone(p) && late(p):
 			return c.fail(c.exited(p, nil))
 		case c.silent(p):
 			silent = append(silent, p.rank)
-		case now() > c.deadline:
+		case expired:
 			overdue = append(overdue, c.holdingUp(p).rank)
 		}
 	}

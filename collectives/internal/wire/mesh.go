@@ -126,6 +126,7 @@ func (m *Mesh) adopt(rank int, use purpose, c *conn) error {
 		if err := c.socket.detach(); err != nil {
 			return err
 		}
+		stopPacing(c.socket.fd)
 		m.links[rank].data.Store(stream)
 		close(m.links[rank].hasData)
 		return nil

@@ -4,9 +4,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
-	"net"
-	"slices"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -48,31 +45,32 @@ func (s *Stream) Interest() unix.PollFd {
 	return interest
 }
 
-// Pump writes and reads what it can at once, and reports whether that was anything.
+// Pump writes and reads what it can at once. It returns false if it has to wait for the peer.
 func (s *Stream) Pump() (moved bool, err error) {
-	var written, read int
 	if s.Sending() {
-		if written, err = s.write(); fatal(err) {
+		if err = s.write(); fatal(err) {
 			return false, err
 		}
+		moved = !errors.Is(err, unix.EAGAIN)
 	}
 	if s.Expected() > 0 {
-		if read, err = s.read(); fatal(err) {
+		if err = s.read(); fatal(err) {
 			return false, err
 		}
+		moved = moved || !errors.Is(err, unix.EAGAIN)
 	}
-	return written > 0 || read > 0, nil
+	return moved, nil
 }
 
 func fatal(err error) bool {
 	return err != nil && !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR)
 }
 
-func (s *Stream) write() (int, error) {
+func (s *Stream) write() error {
 	if s.tls == nil {
 		n, err := unix.Writev(s.socket.fd, s.out.front())
 		s.out.advance(n)
-		return n, err
+		return err
 	}
 	socket := s.socket
 	if socket.written == len(socket.sealed) {
@@ -81,7 +79,7 @@ func (s *Stream) write() (int, error) {
 			next := s.out.front()[0]
 			n, err := s.tls.Write(next[:min(room, len(next))])
 			if err != nil {
-				return 0, err
+				return err
 			}
 			s.out.advance(n)
 			room -= n
@@ -89,29 +87,25 @@ func (s *Stream) write() (int, error) {
 	}
 	n, err := unix.Write(socket.fd, socket.sealed[socket.written:])
 	socket.written += max(n, 0)
-	return n, err
+	return err
 }
 
-// read returns a positive number if it made progress.
-func (s *Stream) read() (total int, err error) {
+func (s *Stream) read() error {
 	if s.tls == nil {
-		total, err = unix.Readv(s.socket.fd, s.in.front())
-		s.in.advance(total)
-		return total, endOfFile(total, err)
+		n, err := unix.Readv(s.socket.fd, s.in.front())
+		s.in.advance(n)
+		return endOfFile(n, err)
 	}
 	if err := s.socket.refill(); err != nil {
-		return 0, err
+		return err
 	}
-	for err == nil && s.in.bytes > 0 {
-		var n int
-		n, err = s.tls.Read(s.in.front()[0])
-		s.in.advance(n)
-		total += n
+	for s.in.bytes > 0 && !s.socket.dry {
+		n, err := s.tls.Read(s.in.front()[0])
+		if s.in.advance(n); fatal(err) {
+			return err
+		}
 	}
-	if errors.Is(err, unix.EAGAIN) {
-		total++ // what was used up came from the buffer; the kernel may hold more
-	}
-	return total, err
+	return nil
 }
 
 func endOfFile(n int, err error) error {
@@ -147,68 +141,4 @@ func (q *queue) advance(n int) {
 	if q.bytes == 0 {
 		q.slices, q.head = q.slices[:0], 0
 	}
-}
-
-// A socket lies under TLS. It is an ordinary connection during the handshake. Once detached, it
-// reads and writes memory, many records at a time, and fails a read with EAGAIN when it runs dry,
-// which TLS treats as temporary.
-type socket struct {
-	net.Conn
-	detached bool
-	fd       int
-	sealed   []byte // to send
-	written  int
-	arrived  []byte
-	consumed int
-	dry      bool // TLS has asked for more than has arrived
-}
-
-// refill reads from the kernel if TLS can do nothing without.
-func (s *socket) refill() error {
-	if !s.dry {
-		return nil
-	}
-	s.arrived = slices.Grow(s.arrived[:0], min(2*len(s.arrived)+4096, sealBytes))
-	n, err := unix.Read(s.fd, s.arrived[:cap(s.arrived)])
-	s.arrived, s.consumed, s.dry = s.arrived[:max(n, 0)], 0, n <= 0
-	return endOfFile(n, err)
-}
-
-func (s *socket) Read(b []byte) (int, error) {
-	if !s.detached {
-		return s.Conn.Read(b)
-	}
-	if s.dry = s.consumed == len(s.arrived); s.dry {
-		return 0, unix.EAGAIN
-	}
-	n := copy(b, s.arrived[s.consumed:])
-	s.consumed += n
-	return n, nil
-}
-
-func (s *socket) Write(b []byte) (int, error) {
-	if !s.detached {
-		return s.Conn.Write(b)
-	}
-	s.sealed = append(s.sealed, b...)
-	return len(b), nil
-}
-
-// detach takes the descriptor away from the runtime's poller, which would wake a thread for every
-// packet.
-func (s *socket) detach() error {
-	conn, ok := s.Conn.(syscall.Conn)
-	if !ok {
-		return errors.New("the listener must yield plain TCP connections")
-	}
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return err
-	}
-	if controlErr := raw.Control(func(fd uintptr) { s.fd, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }); controlErr != nil {
-		return controlErr
-	}
-	s.detached = err == nil
-	s.Close()
-	return err
 }
