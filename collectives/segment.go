@@ -177,7 +177,7 @@ func (s *Segment) signal(from, to int) *atomic.Uint32 {
 // Abort fails the communicator with the cause, unless it has already failed, and wakes every rank
 // that waits. It is for a supervisor, which need not be a rank.
 func (s *Segment) Abort(cause error) {
-	s.fail(newError(Aborted, -1, nil, "aborted: %v", cause).causedBy(cause))
+	_ = s.fail(newError(Aborted, -1, nil, "aborted: %v", cause).causedBy(cause))
 }
 
 // Err returns the communicator's failure as this host knows it: an *Error, or nil.

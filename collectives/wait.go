@@ -5,16 +5,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/waypost/waypost/internal/shm"
+	"github.com/waypost/waypost/internal/park"
 )
 
 const (
 	spinTime  = 3 * time.Microsecond   // of pure spinning
 	yieldTime = 2 * time.Millisecond   // of spinning that offers the core to others; covers ranks' usual drift
 	napTime   = 100 * time.Millisecond // between a sleeper's looks at its peers' health
-	pollTime  = 10                     // milliseconds on sockets, where no bell can wake the sleeper
+	pollTime  = 10 * time.Millisecond  // of sleep on sockets, where no bell tells of a failure
 	maxYields = 4                      // before sleeping, when ranks outnumber cores
 )
 
@@ -56,7 +54,7 @@ func (c *Comm) spin(w *wait) bool {
 	if w.crowded {
 		runtime.Gosched()
 	}
-	shm.Yield()
+	park.Yield()
 	return true
 }
 
@@ -165,7 +163,7 @@ func (g *Group) pump(late func(*peer) bool) error {
 				c.polls = append(c.polls, m.stream.Interest())
 			}
 		}
-		_, _ = unix.Poll(c.polls, pollTime) // the next read or write has any error
+		park.Poll(c.polls, pollTime)
 	}
 }
 

@@ -59,14 +59,14 @@ func (c *Comm) heard(rank int, text []byte) {
 		c.peers[rank].status.Store(n.Status)
 	}
 	if n.Failure != nil {
-		c.segment.fail(n.Failure)
+		_ = c.segment.fail(n.Failure)
 	}
 }
 
 func (c *Comm) lost(rank int, err error) { c.peers[rank].lost.Store(&err) }
 
 func (c *Comm) refused(rank int, err error) {
-	c.segment.fail(newError(Refused, c.self.rank, []int{c.self.rank}, "rank %d could not connect to rank %d: %v", c.self.rank, rank, err))
+	_ = c.segment.fail(newError(Refused, c.self.rank, []int{c.self.rank}, "rank %d could not connect to rank %d: %v", c.self.rank, rank, err))
 }
 
 // statusOf returns what a peer is doing or, on another host, was doing at its last heartbeat.

@@ -3,6 +3,8 @@ package shm
 import (
 	"sync/atomic"
 	"time"
+
+	"github.com/waypost/waypost/internal/park"
 )
 
 // A Bell lets goroutines of any process sleep until a condition may have come true. It lives in a
@@ -18,7 +20,7 @@ func (b *Bell) Sleep(limit time.Duration, ready func() bool) {
 	b.sleepers.Add(1)
 	defer b.sleepers.Add(-1)
 	if rings := b.rings.Load(); !ready() {
-		sleepWhile(&b.rings, rings, limit)
+		park.While(&b.rings, rings, limit)
 	}
 }
 
@@ -26,6 +28,6 @@ func (b *Bell) Sleep(limit time.Duration, ready func() bool) {
 func (b *Bell) Ring() {
 	if b.sleepers.Load() > 0 {
 		b.rings.Add(1)
-		wakeAll(&b.rings)
+		park.WakeAll(&b.rings)
 	}
 }

@@ -1,11 +1,7 @@
 package shm
 
 import (
-	"math"
 	"os"
-	"sync/atomic"
-	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -29,17 +25,3 @@ func create(name string, size int) (*os.File, error) {
 
 // populate faults pages in with one call, which Linux has had since 5.14.
 func populate(pages []byte) bool { return unix.Madvise(pages, unix.MADV_POPULATE_WRITE) == nil }
-
-const futexWait, futexWake = 0, 1
-
-func sleepWhile(word *atomic.Uint32, value uint32, limit time.Duration) {
-	timeout := unix.NsecToTimespec(int64(limit))
-	_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWait, uintptr(value), uintptr(unsafe.Pointer(&timeout)), 0, 0)
-}
-
-func wakeAll(word *atomic.Uint32) {
-	_, _, _ = unix.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWake, math.MaxInt32)
-}
-
-// Yield offers the core to another thread that is ready to run.
-func Yield() { unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
