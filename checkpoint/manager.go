@@ -115,7 +115,7 @@ func (m *Manager) Join(ctx context.Context, group Group, mesh sharding.Mesh) err
 		group = alone{}
 	}
 	host, hosts := group.Host()
-	if mesh == nil && hosts > 1 {
+	if mesh == nil {
 		mesh = sharding.Mesh{{Name: "data", Size: hosts}}
 	}
 	m.mu.Lock()

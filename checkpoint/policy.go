@@ -91,6 +91,10 @@ func (k Keep) Validate() error {
 
 func (k Keep) all() bool { return k.Last == 0 && k.Every == 0 && k.Best == 0 }
 
+func (k Keep) forever(e *entry) bool {
+	return e.Reason == ReasonImport || k.Every > 0 && e.Step%k.Every == 0
+}
+
 // expired returns the entries to delete, and the ones whose soundness that relies on.
 func (k Keep) expired(entries []entry) (expired []entry, anchors []*entry) {
 	var sound []*entry // newest first, without what a rollback left
@@ -114,8 +118,8 @@ func (k Keep) expired(entries []entry) (expired []entry, anchors []*entry) {
 	// A damaged checkpoint stays for inspection until all that are kept as the last ones are newer.
 	for i := 0; &entries[i] != last[len(last)-1]; i++ {
 		e := &entries[i]
-		spared := e.Pinned || e.reading || e.unreadable || e.Reason == ReasonImport || e.Step > sound[0].Step
-		if !kept[e] && !spared && (k.Every == 0 || e.Step%k.Every != 0) {
+		spared := e.Pinned || e.reading || e.unreadable || k.forever(e) || e.Step > sound[0].Step
+		if !kept[e] && !spared {
 			expired = append(expired, *e)
 		}
 	}

@@ -26,7 +26,7 @@ type sweeper struct {
 	dryRun bool
 
 	mu    sync.Mutex
-	known map[outdir.Attempt]Info
+	known map[outdir.Attempt]Info // old ones that stay for good, which would make each sweep slower
 	sound map[outdir.Attempt]bool // verified, or just written
 	clean outdir.Attempt          // the last commit after which nothing was left to delete
 }
@@ -103,7 +103,7 @@ func (s *sweeper) choose(ctx context.Context, inView func(outdir.Attempt) bool) 
 		for i, e := range c.entries {
 			if damaged[e.attempt] {
 				c.entries[i].Problem = "it is damaged"
-			} else if e.Problem == "" {
+			} else if e.Problem == "" && s.keep.forever(&e) && i < len(c.entries)-s.keep.Last {
 				e.Pinned = false
 				s.known[e.attempt] = e.Info
 			}

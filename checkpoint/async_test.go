@@ -1,0 +1,159 @@
+package checkpoint_test
+
+import (
+	"context"
+	"runtime"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/waypost/waypost/checkpoint"
+	"github.com/waypost/waypost/checkpoint/tensor"
+	"github.com/waypost/waypost/storage/storagetest"
+)
+
+func (j *job) saveAsync(step int64) []error {
+	return j.each(func(host int, m *checkpoint.Manager) error {
+		return errorOf(m.SaveAsync(ctx, step, stateAt(step, len(j.managers), host), checkpoint.SaveOptions{}))
+	})
+}
+
+func (j *job) wait() []error {
+	return j.each(func(_ int, m *checkpoint.Manager) error { return m.Wait(ctx) })
+}
+
+func (j *job) begin(t *testing.T, step int64) []*checkpoint.Pending {
+	pending := make([]*checkpoint.Pending, len(j.managers))
+	ok(t, j.each(func(host int, m *checkpoint.Manager) (err error) {
+		pending[host], err = m.Begin(ctx, step, stateAt(step, len(j.managers), host), checkpoint.SaveOptions{})
+		return err
+	})...)
+	return pending
+}
+
+func TestAsyncSaveTakesTheValuesOfTheCall(t *testing.T) {
+	j := startJob(t, newDisk(t), 2, checkpoint.Options{})
+	hold, _, release := storagetest.Hold(isData)
+	ok(t, j.each(func(host int, m *checkpoint.Manager) error {
+		j.stores[host].Inject(hold)
+		state := stateAt(5, 2, host)
+		if err := m.Prepare(ctx, state); err != nil {
+			return err
+		}
+		_, err := m.SaveAsync(ctx, 5, state, checkpoint.SaveOptions{})
+		for _, name := range []string{"weight", "bias"} {
+			clear(state[name].(*tensor.Tensor).Shards[0].Data)
+			clear(state[name].(*tensor.Tensor).Shape)
+		}
+		state["step"] = 6
+		return err
+	})...)
+	release()
+	j.resume(t, 5)
+}
+
+func TestSlowStoreWithASaveOnEveryStep(t *testing.T) {
+	disk := newDisk(t)
+	j := startJob(t, disk, 1, checkpoint.Options{})
+	j.stores[0].Inject(func(op storagetest.Op) error {
+		if isData(op) && op.Kind == storagetest.Sync {
+			time.Sleep(2 * time.Millisecond)
+		}
+		return nil
+	})
+	values := make([]int32, 1<<18)
+	var steps []int64
+	var before, after runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&before)
+	var last *checkpoint.Pending
+	for step := range int64(50) {
+		values[len(values)-1] = int32(step)
+		pending, err := j.managers[0].SaveAsync(ctx, step, tensor.Of(values, len(values)), checkpoint.SaveOptions{})
+		ok(t, err)
+		if last != nil && !closed(last.Done()) {
+			t.Fatal("two copies of the state are in flight")
+		}
+		last, steps = pending, append(steps, step)
+	}
+	ok(t, j.wait()...)
+	runtime.GC()
+	runtime.GC() // empties the pools
+	runtime.ReadMemStats(&after)
+	if grown := int64(after.HeapAlloc) - int64(before.HeapAlloc); grown > 10<<20 {
+		t.Errorf("50 saves of 1 MiB hold on to %d bytes", grown)
+	}
+	hasSteps(t, disk.Dir(), steps...)
+	for _, info := range listed(t, disk.Dir()) {
+		ok(t, errorOf(load(info.URL, tensor.Of(values, len(values)), checkpoint.LoadOptions{})))
+		if got := values[len(values)-1]; got != int32(info.Step) {
+			t.Fatalf("step %d holds the values of %d", info.Step, got)
+		}
+	}
+}
+
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+func TestBackgroundFailureReachesEveryHost(t *testing.T) {
+	disk := newDisk(t)
+	j := startJob(t, disk, 3, checkpoint.Options{})
+	failOn := func(step string) {
+		j.stores[1].Inject(storagetest.FailIf(func(op storagetest.Op) bool {
+			return isData(op) && strings.HasPrefix(op.Name, "step-0000000"+step)
+		}, syscall.ENOSPC))
+	}
+	failOn("1")
+	ok(t, j.saveAsync(1)...)
+	fails(t, syscall.ENOSPC, "save step 1", j.saveAsync(2)...)
+	ok(t, j.saveAsync(3)...)
+	ok(t, j.wait()...)
+	failOn("4")
+	ok(t, j.saveAsync(4)...)
+	fails(t, syscall.ENOSPC, "rank-00001", j.each(func(_ int, m *checkpoint.Manager) error { return m.Close() })...)
+	hasSteps(t, disk.Dir(), 3)
+}
+
+func holdStepOne() (storagetest.Fault, <-chan struct{}, func()) {
+	return storagetest.Hold(func(op storagetest.Op) bool { return isData(op) && strings.HasPrefix(op.Name, "step-00000001") })
+}
+
+func TestSavesWriteTogetherAndCommitInOrder(t *testing.T) {
+	disk := newDisk(t)
+	j := startJob(t, disk, 2, checkpoint.Options{})
+	hold, _, release := holdStepOne()
+	j.stores[1].Inject(hold)
+	j.begin(t, 1)
+	for _, second := range j.begin(t, 2) {
+		<-second.Released()
+	}
+	hasSteps(t, disk.Dir())
+	release()
+	ok(t, j.wait()...)
+	hasSteps(t, disk.Dir(), 1, 2)
+}
+
+func TestCancelledSaveMakesWay(t *testing.T) {
+	disk := newDisk(t)
+	j := startJob(t, disk, 2, checkpoint.Options{})
+	hold, reached, release := holdStepOne()
+	j.stores[1].Inject(hold)
+	periodic := j.begin(t, 1)
+	<-reached
+	periodic[1].Cancel()
+	j.begin(t, 2)
+	release()
+	fails(t, context.Canceled, "save step 1", errorOf(periodic[0].Wait(ctx)))
+	ok(t, j.wait()...)
+	if folders := glob(t, disk.Dir(), "step-*"); len(folders) != 1 {
+		t.Errorf("folders left: %v", folders)
+	}
+	j.resume(t, 2)
+}
