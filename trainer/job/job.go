@@ -86,6 +86,9 @@ type Checkpoint struct {
 	Compress  bool          `json:"compress"`
 }
 
+// Due reports whether Every asks for a checkpoint after a step.
+func (c Checkpoint) Due(step int64) bool { return c.Every > 0 && step > 0 && step%c.Every == 0 }
+
 // Timeouts bound every wait of a job.
 type Timeouts struct {
 	// Start bounds the wait for other hosts, and for a worker process to come up.
@@ -117,7 +120,7 @@ func Default() *Job {
 		Mesh:       Mesh{Data: 2, FSDP: 1, Tensor: 1, DeviceMemory: 4 << 30},
 		Checkpoint: Checkpoint{Every: 100, Keep: 3},
 		Timeouts: Timeouts{
-			Start: 10 * time.Minute, Heartbeat: 15 * time.Second,
+			Start: 10 * time.Minute, Heartbeat: 10 * time.Second,
 			Collective: 10 * time.Minute, Checkpoint: 30 * time.Minute,
 		},
 	}

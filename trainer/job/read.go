@@ -25,6 +25,32 @@ const (
 	maxBrackets  = 256 // bounds nesting, on which the YAML parser is slow
 )
 
+// Load returns the checked job that a command line describes: the defaults, then any job files,
+// then data files in place of theirs, then overrides.
+func Load(jobFiles, dataFiles, overrides []string) (*Job, error) {
+	j := Default()
+	for _, path := range jobFiles {
+		if err := j.ReadFile(path); err != nil {
+			return nil, err
+		}
+	}
+	if len(dataFiles) > 0 {
+		list := make([]any, len(dataFiles))
+		for i, path := range dataFiles {
+			list[i] = path
+		}
+		if err := j.apply("data.files", list, "--data", "."); err != nil {
+			return nil, err
+		}
+	}
+	for _, assignment := range overrides {
+		if err := j.Set(assignment); err != nil {
+			return nil, err
+		}
+	}
+	return j, j.Check()
+}
+
 // ReadFile applies a job file. Paths in it are relative to the file.
 func (j *Job) ReadFile(path string) error {
 	file, err := os.Open(path)
@@ -138,15 +164,6 @@ func (j *Job) Set(assignment string) error {
 		}
 	}
 	return j.apply(key, value, "--set", ".")
-}
-
-// SetFiles replaces the data files, as --data does.
-func (j *Job) SetFiles(paths []string) error {
-	list := make([]any, len(paths))
-	for i, path := range paths {
-		list[i] = path
-	}
-	return j.apply("data.files", list, "--data", ".")
 }
 
 func (j *Job) apply(key string, value any, where, dir string) error {

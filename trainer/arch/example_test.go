@@ -1,0 +1,31 @@
+package arch_test
+
+import (
+	"fmt"
+	"log"
+
+	"github.com/waypost/waypost/trainer/arch"
+	"github.com/waypost/waypost/trainer/job"
+)
+
+func ExampleAdopt() {
+	config := []byte(`{"model_type": "gpt2", "n_layer": 2, "n_embd": 32, "n_head": 2, "n_positions": 64}`)
+	j := job.Default()
+	j.Model.Init = "tiny"
+	if err := arch.Adopt(j, config); err != nil {
+		log.Fatal(err)
+	}
+	model, err := arch.Build(j.Model, config)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(model.Context(), model.Vocab())
+
+	if err := j.Set("model.layers=3"); err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(arch.Adopt(j, config))
+	// Output:
+	// 64 50257
+	// model.layers is 3, but the model in tiny has 2; remove the key
+}
