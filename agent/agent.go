@@ -1,0 +1,150 @@
+// Package agent is the process that stands for a job on one host. It finds or embeds the
+// coordinator, passes notices on, and runs a [Program] through each generation of the job.
+package agent
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"time"
+
+	"github.com/waypost/waypost/agent/event"
+	"github.com/waypost/waypost/coordinator"
+	"github.com/waypost/waypost/preemption"
+)
+
+// Config says which job this host takes part in, and how.
+type Config struct {
+	Job string
+	Out string // the absolute path or URL of the job's checkpoints
+
+	// Coordinator lists the nodes of a cluster. Without it, a job on several hosts meets at Master.
+	Coordinator []string
+	Master      string // host:port
+	Secret      *coordinator.Secret
+	Patience    time.Duration // for a coordinator without a leader
+
+	MinNodes, MaxNodes int
+	NodeRank           *int
+	Advertise          string // the address at which the other hosts reach this one; found by default
+	Unencrypted        bool   // leaves tensors between hosts in the clear
+
+	Sources []preemption.Source // of notices
+	Grace   time.Duration       // from a signal to the end of the host
+
+	MaxRestarts  int
+	StartTimeout time.Duration
+	Heartbeat    time.Duration
+
+	// Events receives one event at a time.
+	Events func(event.Event)
+}
+
+// A Program is what a job's workers do.
+type Program interface {
+	// Settings returns what all hosts of the job must agree on.
+	Settings() map[string]string
+	// Run serves one generation, and returns once its workers are at rest and its saves have ended.
+	// An error fails the generation, and a [Fatal] one the job.
+	Run(host *Host, generation *coordinator.Generation) error
+	// Close ends the workers.
+	Close()
+}
+
+// Run takes part in the job until it ends, or until this host is dismissed from it. The error is
+// nil unless the outcome is Failed.
+func Run(ctx context.Context, config Config, program Program) (coordinator.Outcome, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	h := &Host{Config: config, ctx: ctx}
+	defer h.calls.Wait()
+	defer cancel()
+
+	connection, err := connect(config)
+	if err != nil {
+		return h.end(nil, err)
+	}
+	defer connection.close()
+	joining, joined := h.watch()
+	session, err := h.join(joining, connection, program)
+	joined(session)
+	if err != nil {
+		if errors.Is(context.Cause(joining), errNoticed) {
+			return h.end(&coordinator.End{Outcome: coordinator.Preempted}, nil)
+		}
+		return h.end(nil, err)
+	}
+	defer session.Close()
+	end, err := h.serve(program)
+	program.Close()
+	return h.end(end, err)
+}
+
+func (h *Host) join(ctx context.Context, c *connection, program Program) (*coordinator.Session, error) {
+	options := coordinator.JoinOptions{
+		Job: h.Job, MinHosts: h.MinNodes, MaxHosts: h.MaxNodes, Output: h.Out, Settings: program.Settings(),
+		Host: fmt.Sprintf("%s/%d", hostname(), os.Getpid()), NodeIndex: h.NodeRank, Ranks: runtime.GOMAXPROCS(0), Essential: c.server != nil,
+		Incarnation: rand.Text(),
+		MaxRestarts: h.MaxRestarts, Lease: max(h.Heartbeat, time.Second), StartTimeout: h.StartTimeout, ReplaceTimeout: h.StartTimeout,
+	}
+	options.Settings["--no-encrypt"] = fmt.Sprint(h.Unencrypted)
+	if h.MaxRestarts == 0 {
+		options.MaxRestarts = -1
+	}
+	// The first host, which embeds the coordinator, may be the last to start.
+	for deadline := time.Now().Add(h.StartTimeout); ; {
+		session, err := c.client.Join(ctx, options)
+		if !errors.Is(err, coordinator.ErrUnreachable) || len(h.Coordinator) > 0 || time.Now().After(deadline) {
+			return session, err
+		}
+		h.Warnf("still waiting for the first host at %s", h.Master)
+	}
+}
+
+// serve runs generations until the job ends. The error is this host's own, if it ended the job.
+func (h *Host) serve(program Program) (*coordinator.End, error) {
+	var fatal error
+	var retry backoff
+	for {
+		generation, err := h.Session.Next(h.ctx)
+		if end, ok := errors.AsType[*coordinator.End](err); ok {
+			return end, fatal
+		} else if err != nil {
+			return nil, err
+		}
+		if generation.Cause != "" {
+			h.Emit(event.Recovering{Cause: generation.Cause})
+		}
+		err = program.Run(h, generation)
+		switch {
+		case err == nil || errors.Is(err, coordinator.ErrGenerationEnded):
+			continue
+		case IsFatal(err):
+			fatal, err = err, h.Session.Abort(h.ctx, err)
+		default:
+			err = h.fail(generation, err, &retry)
+		}
+		if err != nil {
+			return nil, errors.Join(fatal, err)
+		}
+	}
+}
+
+// end emits the last event.
+func (h *Host) end(end *coordinator.End, err error) (coordinator.Outcome, error) {
+	if end == nil {
+		end = &coordinator.End{Outcome: coordinator.Failed}
+	}
+	last := event.End{Outcome: end.Outcome.String(), Step: end.Step}
+	if err == nil && end.Outcome == coordinator.Failed {
+		err = end
+	}
+	if err != nil {
+		end.Outcome = coordinator.Failed
+		last.Outcome, last.Error = end.Outcome.String(), err.Error()
+	}
+	h.Emit(last)
+	return end.Outcome, err
+}

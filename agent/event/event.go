@@ -1,0 +1,171 @@
+// Package event defines what a running job reports, as lines of text and as JSON.
+package event
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/dustin/go-humanize"
+)
+
+// An Event is something that happened to a job. String gives its line of text.
+type Event interface {
+	fmt.Stringer
+	// Kind is the value of "event" in its JSON.
+	Kind() string
+}
+
+// JSON encodes e as one object.
+func JSON(e Event) ([]byte, error) {
+	fields, err := json.Marshal(e)
+	if err != nil {
+		return nil, err
+	}
+	return fmt.Appendf(nil, `{"event":%q,%s`, e.Kind(), fields[1:]), nil
+}
+
+// A Number is a float64 that is null in JSON where it is not finite.
+type Number float64
+
+// MarshalJSON implements [json.Marshaler].
+func (n Number) MarshalJSON() ([]byte, error) {
+	if math.IsNaN(float64(n)) || math.IsInf(float64(n), 0) {
+		return []byte("null"), nil
+	}
+	return json.Marshal(float64(n))
+}
+
+// Start says that the workers are up: at launch, and again after each recovery or change of hosts.
+type Start struct {
+	Step    int64    `json:"step"`
+	Workers []Worker `json:"workers"` // on this host
+	Steps   int64    `json:"steps,omitempty"`
+	Job     string   `json:"job"`
+	Hosts   int      `json:"hosts"`
+	Mesh    string   `json:"mesh,omitempty"`
+	// From is where the state came from: "seed", "memory", "replica", or a URL.
+	From string `json:"from,omitempty"`
+}
+
+// A Worker is a process.
+type Worker struct {
+	Rank    int   `json:"rank"` // among the workers of all hosts
+	PID     int   `json:"pid"`
+	Devices []int `json:"devices,omitempty"` // the ranks in the mesh that it hosts
+}
+
+// Step reports a completed step.
+type Step struct {
+	Step     int64   `json:"step"`
+	Loss     Number  `json:"loss"`
+	GradNorm Number  `json:"grad_norm"`
+	Seconds  float64 `json:"seconds"`
+	Tokens   int64   `json:"tokens"`
+	// Skipped says that the loss or gradient was not finite, and the state is unchanged.
+	Skipped bool `json:"skipped,omitempty"`
+}
+
+// Checkpoint reports a commit.
+type Checkpoint struct {
+	Step int64  `json:"step"`
+	URL  string `json:"url"`
+	// StallSeconds is how long the save held up training, and Seconds how long it took to commit.
+	StallSeconds float64 `json:"stall_seconds"`
+	Seconds      float64 `json:"seconds"`
+	Bytes        int64   `json:"bytes"`
+	Reason       string  `json:"reason"`
+}
+
+// Changed reports a setting that differs from the checkpoint that the job resumes from.
+type Changed struct {
+	Key string `json:"key"`
+	Old string `json:"old"`
+	New string `json:"new"`
+}
+
+// Notice says that a host of the job is about to be taken away.
+type Notice struct {
+	Source   string    `json:"source"`
+	Deadline time.Time `json:"deadline,omitzero"`
+}
+
+// Recovering reports the first cause of a failure that the job carries on from.
+type Recovering struct {
+	Cause string `json:"cause"`
+}
+
+// Warning reports trouble that does not stop the job.
+type Warning struct {
+	Message string `json:"message"`
+}
+
+// Output is a line that a worker printed.
+type Output struct {
+	Rank int    `json:"rank"`
+	Text string `json:"text"`
+}
+
+// End is a job's last event on this host.
+type End struct {
+	Outcome string `json:"-"` // done, preempted, cancelled or failed
+	Step    int64  `json:"step"`
+	Error   string `json:"error,omitempty"`
+}
+
+func (Start) Kind() string      { return "start" }
+func (Step) Kind() string       { return "step" }
+func (Checkpoint) Kind() string { return "checkpoint" }
+func (Changed) Kind() string    { return "changed" }
+func (Notice) Kind() string     { return "notice" }
+func (Recovering) Kind() string { return "recovering" }
+func (Warning) Kind() string    { return "warning" }
+func (Output) Kind() string     { return "output" }
+func (e End) Kind() string      { return e.Outcome }
+
+func (e Start) String() string {
+	pids := make([]int, len(e.Workers))
+	for i, w := range e.Workers {
+		pids[i] = w.PID
+	}
+	line := fmt.Sprintf("job %s starts at step %d from %s: mesh %s, workers %v", e.Job, e.Step, e.From, e.Mesh, pids)
+	if e.Hosts > 1 {
+		line += fmt.Sprintf(" on this host of %d", e.Hosts)
+	}
+	return line
+}
+
+func (e Step) String() string {
+	if e.Skipped {
+		return fmt.Sprintf("step %d skipped: the loss or gradient is not finite", e.Step)
+	}
+	return fmt.Sprintf("step %d  loss %.4f  grad norm %.3f  %s tokens/s",
+		e.Step, e.Loss, e.GradNorm, humanize.Comma(int64(float64(e.Tokens)/e.Seconds)))
+}
+
+func (e Checkpoint) String() string {
+	return fmt.Sprintf("saved step %d to %s (%s in %.2f s)", e.Step, e.URL, humanize.Bytes(uint64(e.Bytes)), e.Seconds)
+}
+
+func (e Changed) String() string {
+	return fmt.Sprintf("%s changed from %s to %s", e.Key, e.Old, e.New)
+}
+
+func (e Notice) String() string {
+	return fmt.Sprintf("notice (%s): stopping at the next sync point", e.Source)
+}
+
+func (e Recovering) String() string { return "recovering: " + e.Cause }
+func (e Warning) String() string    { return "warning: " + e.Message }
+func (e Output) String() string     { return fmt.Sprintf("[%d] %s", e.Rank, e.Text) }
+
+func (e End) String() string {
+	switch e.Outcome {
+	case "failed":
+		return "failed: " + e.Error
+	case "preempted":
+		return fmt.Sprintf("preempted at step %d; run the same command again to resume", e.Step)
+	}
+	return fmt.Sprintf("%s at step %d", e.Outcome, e.Step)
+}

@@ -1,0 +1,117 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"sync"
+
+	"github.com/waypost/waypost/agent/event"
+	"github.com/waypost/waypost/checkpoint"
+	"github.com/waypost/waypost/coordinator"
+)
+
+// A Host is a Program's way to the agent.
+type Host struct {
+	Config
+	Session *coordinator.Session
+
+	ctx    context.Context
+	events sync.Mutex
+	calls  sync.WaitGroup
+}
+
+// Emit reports an event to the user and to the job's log.
+func (h *Host) Emit(e event.Event) {
+	h.events.Lock()
+	defer h.events.Unlock()
+	if h.Session != nil {
+		h.Session.Log(e.String())
+	}
+	h.Events(e)
+}
+
+// Warnf emits a warning.
+func (h *Host) Warnf(format string, args ...any) {
+	h.Emit(event.Warning{Message: fmt.Sprintf(format, args...)})
+}
+
+// Logger returns a logger whose records become warnings.
+func (h *Host) Logger() *slog.Logger { return slog.New(warnings{slog.DiscardHandler, h}) }
+
+type warnings struct {
+	slog.Handler
+	host *Host
+}
+
+func (w warnings) Enabled(_ context.Context, level slog.Level) bool { return level >= slog.LevelWarn }
+
+func (w warnings) Handle(_ context.Context, record slog.Record) error {
+	var details []string
+	for attr := range record.Attrs {
+		details = append(details, fmt.Sprint(attr.Key, " ", attr.Value))
+	}
+	w.host.Warnf("%s (%s)", record.Message, strings.Join(details, ", "))
+	return nil
+}
+
+// Holder describes this job to another that finds its output busy.
+func (h *Host) Holder() string {
+	return fmt.Sprintf("job %q (pid %d on %s)", h.Job, os.Getpid(), hostname())
+}
+
+func hostname() string {
+	name, _ := os.Hostname() // only for messages
+	return name
+}
+
+// Record tells the catalog of a commit.
+func (h *Host) Record(ctx context.Context, saved checkpoint.Saved) error {
+	var deleted []string
+	for _, info := range saved.Deleted {
+		deleted = append(deleted, info.URL)
+	}
+	return h.Session.Record(ctx, catalogEntry(saved.Info), deleted...)
+}
+
+// RecordScan rebuilds the catalog's entries for the job's output from storage.
+func (h *Host) RecordScan(ctx context.Context, manager *checkpoint.Manager) error {
+	infos, err := manager.List(ctx)
+	if err != nil {
+		if ctx.Err() == nil {
+			h.Warnf("the catalog may be out of date: %v", err)
+		}
+		return nil
+	}
+	entries := make([]coordinator.Checkpoint, len(infos))
+	for i, info := range infos {
+		entries[i] = catalogEntry(info)
+	}
+	return h.Session.RecordScan(ctx, entries)
+}
+
+func catalogEntry(info checkpoint.Info) coordinator.Checkpoint {
+	return coordinator.Checkpoint{Step: info.Step, URL: info.URL, Bytes: info.Bytes, Reason: info.Reason, Time: info.Time}
+}
+
+// Exchange gives every host of a generation every host's value. Each key may be used once.
+func Exchange[T any](ctx context.Context, generation *coordinator.Generation, key string, mine T) ([]T, error) {
+	encoded, err := json.Marshal(mine)
+	if err != nil {
+		return nil, err
+	}
+	all, err := generation.Exchange(ctx, key, encoded)
+	if err != nil {
+		return nil, err
+	}
+	values := make([]T, len(all))
+	for i, encoded := range all {
+		if err := json.Unmarshal(encoded, &values[i]); err != nil {
+			return nil, fmt.Errorf("%s sent a %s that cannot be read; run one version of waypost on all hosts: %w", generation.Members[i].Host, key, err)
+		}
+	}
+	return values, nil
+}

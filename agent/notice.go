@@ -1,0 +1,88 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/waypost/waypost/agent/event"
+	"github.com/waypost/waypost/coordinator"
+	"github.com/waypost/waypost/preemption"
+)
+
+// joinPatience is how long a host goes on trying to join after a notice. Until it has joined, it
+// has nothing to save.
+const joinPatience = 3 * time.Second
+
+var errNoticed = errors.New("a notice came before the job could be joined")
+
+// watch passes the sources' notices to the coordinator. It returns the context for joining the
+// job, and a function to call with the result.
+func (h *Host) watch() (context.Context, func(*coordinator.Session)) {
+	joining, giveUp := context.WithCancelCause(h.ctx)
+	joined := make(chan struct{})
+	notices := preemption.Watch(h.ctx, func(err error) { h.Warnf("%v", err) }, h.Sources...)
+	h.calls.Go(func() {
+		for {
+			select {
+			case notice := <-notices:
+				timer := time.AfterFunc(joinPatience, func() { giveUp(errNoticed) })
+				<-joined
+				if timer.Stop(); h.Session != nil {
+					h.notify(notice)
+				}
+			case <-h.ctx.Done():
+				return
+			}
+		}
+	})
+	return joining, func(session *coordinator.Session) {
+		h.events.Lock()
+		h.Session = session
+		h.events.Unlock()
+		close(joined)
+		if session != nil {
+			h.calls.Go(h.announceNotices)
+		}
+	}
+}
+
+// Notice tells the coordinator that a worker was signalled. It does not wait.
+func (h *Host) Notice(source string) {
+	h.calls.Go(func() { h.notify(preemption.Notice{Source: source, Deadline: time.Now().Add(h.Grace)}) })
+}
+
+func (h *Host) notify(notice preemption.Notice) {
+	// If this fails the coordinator is out of reach, and the session ends with that cause.
+	_ = h.Session.Notice(h.ctx, notice)
+}
+
+// announceNotices emits an event whenever the job has a new notice to serve, whichever host got it.
+func (h *Host) announceNotices() {
+	for pending := false; ; {
+		view, changed := h.Session.View()
+		if view.End != nil {
+			return
+		}
+		if view.Notice != nil && !pending {
+			h.Emit(event.Notice{Source: view.Notice.Source, Deadline: view.Notice.Deadline})
+		}
+		pending = view.Notice != nil
+		select {
+		case <-changed:
+		case <-h.ctx.Done():
+			return
+		}
+	}
+}
+
+// Warning returns the least time that a notice leaves this host, and its source.
+func (h *Host) Warning() (time.Duration, string) {
+	least, name := h.Grace, "a signal"
+	for _, source := range h.Sources {
+		if source.Warning > 0 && source.Warning < least {
+			least, name = source.Warning, source.Name
+		}
+	}
+	return least, name
+}

@@ -1,0 +1,114 @@
+package train
+
+import (
+	"slices"
+
+	"github.com/waypost/waypost/agent/train/internal/protocol"
+	"github.com/waypost/waypost/checkpoint"
+	"github.com/waypost/waypost/checkpoint/tensor"
+	"github.com/waypost/waypost/internal/shm"
+	"github.com/waypost/waypost/sharding"
+	"github.com/waypost/waypost/trainer"
+	"github.com/waypost/waypost/trainer/model"
+)
+
+// at returns what the seat holds of a step.
+func (s *seat) at(step int64) (protocol.Stepped, bool) {
+	i := slices.IndexFunc(s.held, func(held protocol.Stepped) bool { return held.At.Step == step })
+	if i < 0 {
+		return protocol.Stepped{}, false
+	}
+	return s.held[i], true
+}
+
+// completed returns the latest step that all of the pool's workers have written.
+func (p *pool) completed() (protocol.Stepped, bool) {
+	if p == nil {
+		return protocol.Stepped{}, false
+	}
+	step := int64(-1)
+	for i, s := range p.seats {
+		if len(s.held) == 0 {
+			return protocol.Stepped{}, false
+		}
+		if last := s.held[len(s.held)-1].At.Step; i == 0 || last < step {
+			step = last
+		}
+	}
+	return p.seats[0].at(step)
+}
+
+// holds reports whether the pool's workers, being at rest, have all of a step. Of each worker's
+// steps only the last two can be whole. The last but one is overwritten only once every rank of the
+// job has reported the last, so a step that some rank got no further than is whole wherever it is held.
+func (p *pool) holds(step int64) bool {
+	return !slices.ContainsFunc(p.seats, func(s *seat) bool {
+		_, found := s.at(step)
+		return !found || step < s.held[len(s.held)-1].At.Step-1
+	})
+}
+
+// rewind makes a step that the pool holds the only one.
+func (p *pool) rewind(step int64) {
+	for _, s := range p.seats {
+		held, _ := s.at(step)
+		s.held = []protocol.Stepped{held}
+	}
+}
+
+// forget marks the buffers as holding nothing, before they are written to.
+func (p *pool) forget() {
+	for _, s := range p.seats {
+		s.held = nil
+	}
+}
+
+// loaded records that the first buffer holds the state at a position.
+func (p *pool) loaded(at trainer.Position) {
+	for _, s := range p.seats {
+		s.held = []protocol.Stepped{{At: at}}
+	}
+}
+
+// memory returns the bytes of each rank's state in the buffers that pick chooses.
+func (p *pool) memory(pick func(*seat) int) map[int][]byte {
+	byRank := map[int][]byte{}
+	for _, s := range p.seats {
+		rest := s.buffers[pick(s)].Bytes()
+		for _, rank := range s.ranks {
+			size := 4 * p.plan.StateSize(rank)
+			byRank[rank], rest = rest[:size], rest[size:]
+		}
+	}
+	return byRank
+}
+
+// trees returns the ranks' states, in the buffers that pick chooses, as a checkpoint lays them out.
+func (p *pool) trees(pick func(*seat) int) checkpoint.Ranks {
+	layout := sharding.Layout{Kind: sharding.Replicated}
+	if p.plan.Job.Mesh.FSDP > 1 {
+		layout = sharding.Shard(0, "fsdp")
+	}
+	trees := checkpoint.Ranks{}
+	for _, s := range p.seats {
+		for i, state := range s.states[pick(s)] {
+			parameters, slots := map[string]any{}, map[string]any{}
+			state.Each(func(slot string, param model.Param, shard []float32) {
+				into := parameters
+				if slot != "" {
+					if slots[slot] == nil {
+						slots[slot] = map[string]any{}
+					}
+					into = slots[slot].(map[string]any)
+				}
+				into[param.Name] = &tensor.Tensor{
+					DType: tensor.F32, Shape: param.Shape, Layout: layout, Shards: []tensor.Shard{{Data: shm.Bytes(shard)}},
+				}
+			})
+			trees[s.ranks[i]] = map[string]any{"model": parameters, "optimizer": slots}
+		}
+	}
+	return trees
+}
+
+func firstBuffer(*seat) int { return 0 }

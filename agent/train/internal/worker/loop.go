@@ -1,0 +1,148 @@
+package worker
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/waypost/waypost/agent/train/internal/protocol"
+	"github.com/waypost/waypost/trainer"
+)
+
+// paceWindow is the number of steps over which the ranks' paces are averaged.
+const paceWindow = 10
+
+// train runs steps and hands over snapshots, until the last step or a sync point that stops it.
+//
+// Each step goes into a buffer that is neither the current one nor lent to a save. That buffer may
+// hold the step before, which no recovery can need: the step's update begins only after every rank
+// has reported the current one.
+func (g *generation) train(m protocol.Begin) error {
+	j := g.setup.Job
+	ranks := newCrew(g)
+	defer ranks.close()
+	pace := make([]int64, g.plan.Mesh.Size())
+	at, current, lent := m.At, m.Buffer, -1
+	g.send(protocol.Stepped{At: at, Buffer: current})
+	for {
+		reached := time.Now()
+		sync, err := g.gate.Reach(g.ctx, at.Step)
+		if err != nil {
+			return err
+		}
+		last := at.Step >= j.Train.Steps || at.Step == g.stopAt.Load()
+		if sync || last || j.Checkpoint.Due(at.Step) {
+			if err := g.snapshot(reached, sync, lent >= 0); err != nil || last {
+				return err
+			}
+			lent = current
+		}
+		select {
+		case <-g.released:
+			lent = -1
+		default:
+		}
+
+		next := 0
+		for next == current || next == lent {
+			next++
+		}
+		start := time.Now()
+		result, err := ranks.step(next, current)
+		if err != nil {
+			return err
+		}
+		if result.Finite() {
+			current = next
+		} else if j.Train.NonFinite == "stop" {
+			return fmt.Errorf("step %d has loss %g and gradient norm %g, so it was not applied and no checkpoint was touched; "+
+				"lower optimizer.lr, or set train.non_finite to skip", result.Step, result.Loss, result.GradNorm)
+		}
+		at = result.Position
+		report := protocol.Stepped{
+			At: at, Buffer: current, Loss: result.Loss, GradNorm: result.GradNorm, Skipped: !result.Finite(), Took: time.Since(start),
+		}
+		for rank, nanoseconds := range result.Pace {
+			pace[rank] += nanoseconds / paceWindow
+		}
+		if (at.Step-m.At.Step)%paceWindow == 0 {
+			report.Pace = pace
+		}
+		g.send(report)
+		clear(report.Pace)
+	}
+}
+
+// snapshot lends the current buffer to the agent, once the agent has returned the last one.
+func (g *generation) snapshot(reached time.Time, sync, awaitRelease bool) error {
+	if awaitRelease {
+		select {
+		case <-g.released: // the agent's deadline on the save bounds this
+		case <-g.ctx.Done():
+			return context.Cause(g.ctx)
+		}
+	}
+	g.send(protocol.Snapshot{Sync: sync, Stall: time.Since(reached)})
+	return nil
+}
+
+// A crew steps all of a worker's ranks at once: the first on the caller's goroutine, and each
+// other on its own.
+type crew struct {
+	g             *generation
+	next, current int
+	starts        []chan struct{}
+	stepping      sync.WaitGroup
+
+	result trainer.Result
+	err    atomic.Pointer[error]
+}
+
+func newCrew(g *generation) *crew {
+	c := &crew{g: g}
+	for i := 1; i < len(g.replicas); i++ {
+		start := make(chan struct{}, 1)
+		c.starts = append(c.starts, start)
+		go func() {
+			for range start {
+				c.stepRank(i)
+				c.stepping.Done()
+			}
+		}()
+	}
+	return c
+}
+
+func (c *crew) step(next, current int) (trainer.Result, error) {
+	c.next, c.current = next, current
+	c.stepping.Add(len(c.starts))
+	for _, start := range c.starts {
+		start <- struct{}{}
+	}
+	c.stepRank(0)
+	c.stepping.Wait()
+	if err := c.err.Load(); err != nil {
+		return trainer.Result{}, *err
+	}
+	return c.result, nil
+}
+
+func (c *crew) stepRank(i int) {
+	g := c.g
+	result, err := g.replicas[i].Step(g.states[c.next][i], g.states[c.current][i])
+	if err != nil {
+		g.fail(err)
+		c.err.Store(&err)
+		g.comms[i].Abort(err) // frees the ranks that wait for this one
+	} else if i == 0 {
+		c.result = result
+	}
+}
+
+func (c *crew) close() {
+	for _, start := range c.starts {
+		close(start)
+	}
+}

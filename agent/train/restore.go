@@ -1,0 +1,168 @@
+package train
+
+import (
+	"cmp"
+	"context"
+
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/waypost/waypost/checkpoint"
+	"github.com/waypost/waypost/internal/shm"
+	"github.com/waypost/waypost/sharding"
+	"github.com/waypost/waypost/trainer"
+	"github.com/waypost/waypost/trainer/model"
+)
+
+// Where a generation's state comes from, if not from a URL.
+const (
+	fromSeed    = "seed" // the workers draw it themselves
+	fromMemory  = "memory"
+	fromReplica = "replica"
+)
+
+// openOutput claims the output for this generation.
+func (r *run) openOutput(ctx context.Context) (err error) {
+	if r.manager != nil {
+		return r.manager.Join(ctx, r.generation, r.pool.plan.Mesh)
+	}
+	c := r.job.Checkpoint
+	keep := checkpoint.Keep{Last: c.Keep, Every: c.KeepEvery, Best: c.KeepBest}
+	if c.Keep == 0 {
+		keep = checkpoint.Keep{} // everything
+	} else if c.KeepBest > 0 {
+		keep.Metric = lossMetric
+	}
+	r.manager, err = checkpoint.NewManager(ctx, r.options.Out, checkpoint.Options{
+		Group: r.generation, Mesh: r.pool.plan.Mesh, Keep: keep, StartOver: r.options.StartOver, Compress: c.Compress,
+		Timeout: r.job.Timeouts.Checkpoint, Holder: r.host.Holder(), Logger: r.host.Logger(),
+	})
+	return err
+}
+
+// load puts the newest state that there is in the pool, and says where it came from: the hosts'
+// memory, else the output, else model.init or the seed.
+func (r *run) load(ctx context.Context) (from string, err error) {
+	if from, err := r.recall(ctx); from != "" || err != nil {
+		r.manager.Continue()
+		return from, err
+	}
+	r.pool.forget()
+	// A job that started over must not go back to what it found in the output.
+	if !r.options.StartOver || r.saved >= 0 {
+		if from, err := r.restore(ctx); from != "" || err != nil {
+			return from, err
+		}
+	}
+	r.saved = -1
+	if r.origin.Path == "" {
+		return fromSeed, nil
+	}
+	if err := r.loadOrigin(ctx); err != nil {
+		return "", fmt.Errorf("model.init: %w", err)
+	}
+	return r.origin.Path, nil
+}
+
+// restore reads the newest sound checkpoint, and returns its URL or "".
+func (r *run) restore(ctx context.Context) (string, error) {
+	ours := r.identity()
+	var theirs *identity
+	var refusal error
+	restored, err := r.manager.Restore(ctx, r.pool.trees(firstBuffer), checkpoint.RestoreOptions{
+		Finite: true,
+		// Another optimizer has other slots. accept makes sure that nothing else is missing.
+		Match: checkpoint.Match{Subset: true, Partial: true},
+		Accept: func(reader *checkpoint.Reader) error {
+			theirs, refusal = r.accept(reader, ours)
+			return refusal
+		},
+	})
+	if err != nil {
+		return "", cmp.Or(refusal, err)
+	}
+	for _, reason := range restored.Skipped {
+		r.host.Warnf("resuming from an earlier checkpoint, of step %d, because of %v", restored.Step, reason)
+	}
+	if !restored.Found {
+		return "", nil
+	}
+	for _, change := range ours.changes(theirs) {
+		r.host.Emit(change)
+	}
+	at := trainer.Position{Step: restored.Step, Updates: theirs.Updates}
+	if theirs.Settings["optimizer.name"] != r.job.Optimizer.Name {
+		at.Updates = 0
+		r.clearSlots()
+	}
+	r.pool.loaded(at)
+	r.saved = at.Step
+	return restored.URL, nil
+}
+
+func (r *run) accept(reader *checkpoint.Reader, ours *identity) (*identity, error) {
+	theirs, err := readIdentity(reader)
+	if err != nil {
+		return nil, err
+	}
+	if err := ours.continues(theirs); err != nil {
+		return nil, err
+	}
+	stored := slices.Sorted(slices.Values(reader.Tree().Names))
+	r.pool.seats[0].states[0][0].Each(func(slot string, param model.Param, _ []float32) {
+		name := "model." + param.Name
+		if slot != "" {
+			name = "optimizer." + slot + "." + param.Name
+		}
+		_, found := slices.BinarySearch(stored, name)
+		if !found && err == nil && (slot == "" || theirs.Settings["optimizer.name"] == r.job.Optimizer.Name) {
+			err = fmt.Errorf("%w from %s: it lacks %s", ErrOtherJob, theirs.url, name)
+		}
+	})
+	return theirs, err
+}
+
+func (r *run) clearSlots() {
+	for _, s := range r.pool.seats {
+		for _, state := range s.states[0] {
+			state.Each(func(slot string, _ model.Param, shard []float32) {
+				if slot != "" {
+					clear(shard)
+				}
+			})
+		}
+	}
+}
+
+func (r *run) loadOrigin(ctx context.Context) error {
+	if r.origin.missing != nil {
+		return r.origin.missing
+	}
+	source, err := openWeights(ctx, r.origin.url)
+	if err != nil {
+		return err
+	}
+	defer source.close()
+	if err := source.match(slices.Concat(r.model.Groups()...)); err != nil {
+		return err
+	}
+	reads, ctx := errgroup.WithContext(ctx)
+	reads.SetLimit(parallelReads)
+	for _, s := range r.pool.seats {
+		for i, state := range s.states[0] {
+			state.Each(func(slot string, param model.Param, shard []float32) {
+				if box := (sharding.Spec{{"fsdp"}}).Box(r.pool.plan.Mesh, param.Shape, s.ranks[i]); slot == "" && len(shard) > 0 {
+					reads.Go(func() error { return source.read(ctx, param, box, shm.Bytes(shard)) })
+				}
+			})
+		}
+	}
+	if err := reads.Wait(); err != nil {
+		return err
+	}
+	r.clearSlots()
+	r.pool.loaded(trainer.Position{})
+	return nil
+}

@@ -1,0 +1,116 @@
+package train
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/waypost/waypost/agent"
+	"github.com/waypost/waypost/agent/train/internal/protocol"
+)
+
+// restTime is how long a worker gets to come to rest. Killing it instead loses no state.
+const restTime = 2 * time.Second
+
+// A trouble is a failure that another generation may cure.
+type trouble struct {
+	error
+	// reflected says that a collective failed because of something else.
+	reflected bool
+	remote    bool // on another host
+}
+
+func (r *run) failed(m protocol.Failed) error {
+	if !m.Collective {
+		return agent.Fatal(errors.New(m.Message))
+	}
+	mine := r.placement.ranks(r.generation.Index)
+	local := slices.ContainsFunc(m.Culprits, func(rank int) bool { return slices.Contains(mine, rank) })
+	return trouble{errors.New(m.Message), true, !local && len(r.placement) > 1}
+}
+
+func (r *run) exited(s *seat, m exited) error {
+	who := s.String()
+	if len(r.placement) > 1 {
+		who += " on " + r.generation.Members[r.generation.Index].Host
+	}
+	s.process = nil
+	delete(r.busy, s)
+	switch {
+	case r.finished:
+		return nil
+	case m.silent:
+		return trouble{error: fmt.Errorf("%s stalled: it gave no sign of life for %v%s", who, r.job.Timeouts.Heartbeat, r.whereIs(s))}
+	}
+	return trouble{error: fmt.Errorf("%s %s", who, m.outcome)}
+}
+
+// whereIs names the collective that a worker is in or, failing that, is awaited in.
+func (r *run) whereIs(s *seat) string {
+	where := ""
+	for _, status := range r.segment.Status() {
+		if status.Collective != "" && slices.Contains(s.ranks, status.Rank) {
+			return " in " + status.Collective
+		} else if status.Collective != "" {
+			where = fmt.Sprintf(" while rank %d waited in %s", status.Rank, status.Collective)
+		}
+	}
+	return where
+}
+
+// windUp brings the workers to rest and lets the saves in flight end. Of all that went wrong, it
+// returns the first cause.
+func (r *run) windUp(cause error) error {
+	defer close(r.over)
+	r.timer.stop()
+	r.segment.Abort(cause)
+	for s := range r.busy {
+		s.send(protocol.Stop{})
+	}
+	deadline, killed := time.After(restTime), map[*seat]bool{}
+	for len(r.busy) > 0 || len(r.saves) > 0 {
+		var err error
+		select {
+		case letter := <-r.pool.inbox:
+			if _, rests := letter.message.(protocol.Stopped); rests && killed[letter.seat] {
+				continue // too late: wait for its exit
+			}
+			if err = r.read(letter); killed[letter.seat] {
+				continue
+			}
+		case do := <-r.work:
+			err = do()
+		case <-deadline:
+			for s := range r.busy {
+				s.process.Signal(syscall.SIGKILL)
+				killed[s] = true
+			}
+		}
+		if weight(err) > weight(cause) {
+			cause = err
+		}
+	}
+	if r.lastCall != nil {
+		<-r.lastCall
+	}
+	if t, ok := errors.AsType[trouble](cause); ok {
+		return agent.Failure(t.error, t.remote, r.progress.Step > r.first)
+	}
+	return cause
+}
+
+// weight ranks errors by how much they explain.
+func weight(err error) int {
+	t, isTrouble := errors.AsType[trouble](err)
+	switch {
+	case agent.IsFatal(err):
+		return 3
+	case isTrouble && !t.reflected:
+		return 2
+	case err != nil:
+		return 1
+	}
+	return 0
+}
