@@ -8,6 +8,7 @@ import (
 	"github.com/waypost/waypost/cmd/cli/internal/coordinatorcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/jobcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/secretcmd"
+	"github.com/waypost/waypost/cmd/cli/internal/traincmd"
 	"github.com/waypost/waypost/cmd/cli/internal/ui"
 )
 
@@ -21,8 +22,13 @@ Exit codes: 0 done, 1 failed, 2 bad usage or job file,
 
 	bench := ui.Group("bench", "Measure checkpoints and collectives on this machine")
 	bench.AddCommand(benchcmd.AllReduce(), benchcmd.Checkpoint())
+
+	root.AddCommand(traincmd.Command(), traincmd.WorkerCommand())
+
 	root.AddCommand(ckptcmd.Command())
-	root.AddCommand(bench)
+
 	root.AddCommand(jobcmd.Command(), coordinatorcmd.Command(), secretcmd.Command())
+
+	root.AddCommand(bench)
 	return root
 }

@@ -1,0 +1,61 @@
+package jobrun
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/waypost/waypost/agent"
+	"github.com/waypost/waypost/cmd/cli/internal/ui"
+	"github.com/waypost/waypost/coordinator"
+	"github.com/waypost/waypost/preemption"
+)
+
+// Run prepares a program and takes part in its job, printing the events. Signals are notices from
+// the start, so one that comes while prepare runs is served too.
+func Run(cmd *cobra.Command, config agent.Config, asJSON bool, prepare func(context.Context) (agent.Program, error)) error {
+	ctx := cmd.Context()
+	// A closed terminal, or a reader of the output that has gone (Ctrl-C ends `| tee` too), must not
+	// kill the job before it has saved.
+	abandoned := make(chan os.Signal, 1)
+	signal.Ignore(syscall.SIGPIPE)
+	if !signal.Ignored(syscall.SIGHUP) {
+		signal.Notify(abandoned, syscall.SIGHUP)
+	}
+	config.Sources = append(config.Sources, preemption.Signals(ctx, config.Grace), preemption.Source{
+		Name: "the terminal",
+		Wait: func(ctx context.Context) (preemption.Notice, error) {
+			select {
+			case received := <-abandoned:
+				return preemption.Notice{Source: received.String(), Deadline: time.Now().Add(config.Grace)}, nil
+			case <-ctx.Done():
+				return preemption.Notice{}, ctx.Err()
+			}
+		},
+	})
+	output := newPrinter(cmd.OutOrStdout(), cmd.ErrOrStderr(), asJSON, func() {
+		select {
+		case abandoned <- syscall.SIGPIPE:
+		default:
+		}
+	})
+	defer output.close()
+	config.Events = output.print
+
+	program, err := prepare(ctx)
+	if err != nil {
+		return err
+	}
+	outcome, err := agent.Run(ctx, config, program)
+	switch outcome {
+	case coordinator.Preempted:
+		return ui.Exit(ui.ExitPreempted)
+	case coordinator.Cancelled:
+		return ui.Exit(ui.ExitFailed)
+	}
+	return err
+}

@@ -1,0 +1,98 @@
+// Package traincmd is `waypost train`.
+package traincmd
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/waypost/waypost/agent"
+	"github.com/waypost/waypost/agent/train"
+	"github.com/waypost/waypost/cmd/cli/internal/jobrun"
+	"github.com/waypost/waypost/cmd/cli/internal/ui"
+	"github.com/waypost/waypost/trainer/job"
+)
+
+// Command returns `waypost train`.
+func Command() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "train [JOB.yaml] --out OUT",
+		Short: "Train a model, saving to OUT and resuming from it",
+		Long: `Train a model on a mesh of simulated devices, saving checkpoints to OUT.
+
+SIGTERM, SIGINT or SIGUSR1 makes all workers save one step and exit with code 75.
+Run the same command again to resume: on any mesh, it ends with the same weights.
+
+The job file, with its defaults:
+
+  model: {arch: gpt2, layers: 4, width: 128, heads: 4, context: 128, vocab: 256, dropout: 0}
+  # or {init: FOLDER_OR_REF}, a Hugging Face folder or a checkpoint
+  data: {files: [], format: text, shuffle: true}    # text, uint16, uint32, llmc or synthetic
+  train: {steps: 300, batch: 16, micro_batch: 8, seed: 0}
+  optimizer: {name: adamw, lr: 0.001, betas: [0.9, 0.95], eps: 1.0e-8, weight_decay: 0.1,
+              clip: 1.0, schedule: cosine, warmup: 20}    # or {name: sgd, momentum: 0.9}
+  mesh: {data: 2, fsdp: 1, device_memory: 4GiB}     # and workers, the processes on each host
+  checkpoint: {every: 100, keep: 3}`,
+		Example: `  waypost train --data book.txt --out run
+  waypost train job.yaml --out gs://bucket/run --set mesh.fsdp=2 --set train.steps=1000
+  waypost train job.yaml --out /shared/run --nodes 2 --master host0 --secret-file secret`,
+		Args: cobra.MaximumNArgs(1),
+	}
+	out := cmd.Flags().String("out", "", "where checkpoints go: a folder or gs://bucket/prefix (`OUT`)")
+	_ = cmd.MarkFlagRequired("out")
+	startOver := cmd.Flags().Bool("start-over", false, "begin at step 0 although OUT has checkpoints")
+	jobFlags, agentFlags, asJSON := AddJobFlags(cmd), jobrun.AddFlags(cmd), ui.JSONFlag(cmd)
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		j, err := jobFlags.Load(args)
+		if err != nil {
+			return err
+		}
+		config, err := agentFlags.Config(*out)
+		if err != nil {
+			return ui.Usage(err)
+		}
+		config.StartTimeout, config.Heartbeat = j.Timeouts.Start, j.Timeouts.Heartbeat
+		err = jobrun.Run(cmd, config, *asJSON, func(ctx context.Context) (agent.Program, error) {
+			program, err := train.New(ctx, j, train.Options{Out: config.Out, MinHosts: config.MinNodes, StartOver: *startOver})
+			if err != nil {
+				return nil, ui.Usage(err)
+			}
+			return program, nil
+		})
+		if errors.Is(err, train.ErrOtherJob) {
+			return ui.Usage(err)
+		}
+		return err
+	}
+	return cmd
+}
+
+// WorkerCommand returns the hidden command that `waypost train` starts its workers with.
+func WorkerCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: train.WorkerCommand, Hidden: true, Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return train.Work() },
+	}
+}
+
+// JobFlags are the flags that change a job file's settings.
+type JobFlags struct{ data, set []string }
+
+// AddJobFlags adds --data and --set to cmd.
+func AddJobFlags(cmd *cobra.Command) *JobFlags {
+	f := &JobFlags{}
+	cmd.Flags().StringArrayVar(&f.data, "data", nil, "train on `FILE`, in place of data.files; may be repeated")
+	cmd.Flags().StringArrayVar(&f.set, "set", nil, "override a setting, as `KEY=VALUE`; may be repeated")
+	return f
+}
+
+// Load returns the checked job: the defaults, the job file if args names one, and the flags.
+func (f *JobFlags) Load(args []string) (*job.Job, error) {
+	j, err := job.Load(args, f.data, f.set)
+	if err != nil {
+		return nil, ui.Usage(err)
+	}
+	return j, nil
+}
