@@ -11,18 +11,16 @@ import (
 
 	"github.com/waypost/waypost/agent/event"
 	"github.com/waypost/waypost/checkpoint"
+	"github.com/waypost/waypost/checkpoint/convert"
 )
 
 // ErrOtherJob means that the output's checkpoints are not this job's to resume from.
 var ErrOtherJob = errors.New("cannot resume")
 
-// The keys of a checkpoint's metadata.
 const (
-	identityKey = "job"
-	configKey   = "hf_config"
+	identityKey     = "job" // in a checkpoint's metadata
+	identityVersion = 1
 )
-
-const identityVersion = 1
 
 // An identity is what a checkpoint records of the job that wrote it.
 type identity struct {
@@ -46,7 +44,7 @@ func (p *Program) metadata(updates int64) map[string]string {
 	id := p.identity()
 	id.Updates = updates
 	text, _ := json.Marshal(id) // strings and numbers only
-	return map[string]string{identityKey: string(text), configKey: string(p.model.HFConfig())}
+	return map[string]string{identityKey: string(text), convert.ConfigKey: string(p.model.HFConfig())}
 }
 
 func readIdentity(reader *checkpoint.Reader) (*identity, error) {
@@ -60,7 +58,7 @@ func readIdentity(reader *checkpoint.Reader) (*identity, error) {
 		return nil, fmt.Errorf("%w from %s: a newer waypost wrote it; upgrade", ErrOtherJob, id.url)
 	}
 	if id.Origin.Path != "" {
-		id.Origin.Config = []byte(metadata[configKey])
+		id.Origin.Config = []byte(metadata[convert.ConfigKey])
 	}
 	return id, nil
 }

@@ -4,18 +4,14 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/waypost/waypost/checkpoint"
 	"github.com/waypost/waypost/checkpoint/tensor"
 	"github.com/waypost/waypost/sharding"
-	"github.com/waypost/waypost/storage"
 	"github.com/waypost/waypost/trainer/arch"
 	"github.com/waypost/waypost/trainer/job"
-	"github.com/waypost/waypost/trainer/model"
 )
 
 // An origin is the model that model.init names. Its zero value stands for weights from the seed.
@@ -47,9 +43,9 @@ func findOrigin(ctx context.Context, j *job.Job, previous *identity) (origin, er
 	}
 	source, err := openWeights(ctx, o.Path)
 	if err == nil {
-		defer source.close()
+		defer source.Close()
 	}
-	if previous != nil && previous.Origin.Path == o.Path && (err != nil || source.ours && source.url != o.Path) {
+	if previous != nil && previous.Origin.Path == o.Path && (err != nil || !source.Foreign() && source.Info().URL != o.Path) {
 		o = previous.Origin
 		o.missing = fmt.Errorf("%s no longer holds the weights that the job began with", o.Path)
 		return o, arch.Adopt(j, o.Config)
@@ -57,7 +53,7 @@ func findOrigin(ctx context.Context, j *job.Job, previous *identity) (origin, er
 	if err != nil {
 		return o, fmt.Errorf("model.init: %w", err)
 	}
-	o.url, o.Config = source.url, source.config
+	o.url, o.Config = source.Info().URL, source.config
 	if err := arch.Adopt(j, o.Config); err != nil {
 		return o, err
 	}
@@ -85,70 +81,4 @@ func findOrigin(ctx context.Context, j *job.Job, previous *identity) (origin, er
 	}
 	o.Digest = fmt.Sprintf("%016x", xxh3.Hash(slices.Concat(rows...)))
 	return o, nil
-}
-
-const parallelReads = 8
-
-// weights are a Hugging Face folder or a checkpoint, read as a model's parameters.
-type weights struct {
-	reader *checkpoint.Reader
-	close  func()
-	url    string
-	config []byte
-	ours   bool
-	stored map[string]string // the stored name of each parameter
-}
-
-// match finds each parameter among the stored tensors, and refuses tensors that would be dropped.
-func (w *weights) match(params []model.Param) error {
-	_, trained := w.reader.Metadata()[identityKey]
-	flat := w.reader.Tree()
-	shapes := map[string][]int{}
-	w.stored = map[string]string{}
-	for i, stored := range flat.Names {
-		name, isWeight := stored, true
-		if trained {
-			name, isWeight = strings.CutPrefix(stored, "model.")
-		}
-		if name, isParam := arch.ParamName(name); isWeight && isParam {
-			w.stored[name], shapes[name] = stored, flat.Tensors[i].Shape
-		}
-	}
-	for _, param := range params {
-		shape, found := shapes[param.Name]
-		if !found {
-			return fmt.Errorf("lacks the tensor %s, which its config.json calls for", param.Name)
-		}
-		if !slices.Equal(shape, param.Shape) {
-			return fmt.Errorf("has %s of shape %v, but its config.json calls for %v", param.Name, shape, param.Shape)
-		}
-		delete(shapes, param.Name)
-	}
-	for name := range shapes {
-		return fmt.Errorf("has the tensor %s, for which its config.json has no place", w.stored[name])
-	}
-	return nil
-}
-
-func (w *weights) read(ctx context.Context, param model.Param, box sharding.Box, dst []byte) error {
-	return w.reader.Read(ctx, checkpoint.Slice{Name: w.stored[param.Name], Box: box, DType: tensor.F32}, dst)
-}
-
-func openWeights(ctx context.Context, path string) (*weights, error) {
-	store, err := storage.Open(ctx, path)
-	if err != nil {
-		return nil, err
-	}
-	if config, err := storage.ReadFile(ctx, store, "config.json", 1<<20); err == nil {
-		reader, err := checkpoint.OpenSafetensors(ctx, store, "model.safetensors")
-		if err != nil {
-			return nil, err
-		}
-		return &weights{reader: reader, close: reader.Close, url: path, config: config}, nil
-	}
-	reader, err := checkpoint.Open(ctx, path)
-	if err != nil {
-		return nil, err
-	}
-	return &weights{reader: reader, close: reader.Close, url: reader.Info().URL, config: []byte(reader.Metadata()[configKey]), ours: true}, nil
 }

@@ -144,7 +144,7 @@ func (r *run) loadOrigin(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer source.close()
+	defer source.Close()
 	if err := source.match(slices.Concat(r.model.Groups()...)); err != nil {
 		return err
 	}

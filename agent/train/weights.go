@@ -1,0 +1,75 @@
+package train
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/waypost/waypost/checkpoint"
+	"github.com/waypost/waypost/checkpoint/convert"
+	"github.com/waypost/waypost/checkpoint/tensor"
+	"github.com/waypost/waypost/sharding"
+	"github.com/waypost/waypost/trainer/arch"
+	"github.com/waypost/waypost/trainer/model"
+)
+
+const parallelReads = 8
+
+// weights are a Hugging Face folder or a checkpoint, read as a model's parameters.
+type weights struct {
+	*convert.Source
+	config []byte
+	stored map[string]string // the stored name of each parameter
+}
+
+func openWeights(ctx context.Context, path string) (*weights, error) {
+	source, err := convert.Open(ctx, path)
+	if errors.Is(err, checkpoint.ErrNotFound) {
+		return nil, fmt.Errorf("%s is no Hugging Face folder and no checkpoint; download a model to a folder first", path)
+	} else if err != nil {
+		return nil, err
+	}
+	config, found := source.Metadata()[convert.ConfigKey]
+	if !found {
+		source.Close()
+		return nil, fmt.Errorf("%s has weights but no config.json, which gives the architecture", path)
+	}
+	return &weights{Source: source, config: []byte(config)}, nil
+}
+
+// match finds each parameter among the stored tensors, and refuses tensors that would be dropped.
+func (w *weights) match(params []model.Param) error {
+	_, trained := w.Metadata()[identityKey]
+	flat := w.Tree()
+	shapes := map[string][]int{}
+	w.stored = map[string]string{}
+	for i, stored := range flat.Names {
+		name, isWeight := stored, true
+		if trained {
+			name, isWeight = strings.CutPrefix(stored, "model.")
+		}
+		if name, isParam := arch.ParamName(name); isWeight && isParam {
+			w.stored[name], shapes[name] = stored, flat.Tensors[i].Shape
+		}
+	}
+	for _, param := range params {
+		shape, found := shapes[param.Name]
+		if !found {
+			return fmt.Errorf("lacks the tensor %s, which its config.json calls for", param.Name)
+		}
+		if !slices.Equal(shape, param.Shape) {
+			return fmt.Errorf("has %s of shape %v, but its config.json calls for %v", param.Name, shape, param.Shape)
+		}
+		delete(shapes, param.Name)
+	}
+	for name := range shapes {
+		return fmt.Errorf("has the tensor %s, for which its config.json has no place", w.stored[name])
+	}
+	return nil
+}
+
+func (w *weights) read(ctx context.Context, param model.Param, box sharding.Box, dst []byte) error {
+	return w.Read(ctx, checkpoint.Slice{Name: w.stored[param.Name], Box: box, DType: tensor.F32}, dst)
+}
