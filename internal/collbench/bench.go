@@ -2,23 +2,20 @@
 package collbench
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
-	"os/exec"
 	"slices"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/waypost/waypost/collectives"
 	"github.com/waypost/waypost/internal/auth"
+	"github.com/waypost/waypost/internal/benchproc"
 )
 
 // The transports.
@@ -110,45 +107,13 @@ func Run(ctx context.Context, options Options, worker []string) ([]float64, erro
 	for rank := range options.Workers {
 		orders := base
 		orders.Rank = rank
-		workers.Go(func() error { return supervise(ctx, worker, orders, files[rank], &results[rank]) })
+		workers.Go(func() error { return benchproc.Run(ctx, worker, rank, orders, &results[rank], files[rank]...) })
 	}
 	err := workers.Wait()
 	return results[0], err
 }
 
-func supervise(ctx context.Context, worker []string, orders orders, files []*os.File, result *[]float64) error {
-	var stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, worker[0], worker[1:]...)
-	cmd.ExtraFiles, cmd.Stderr = files, &stderr
-	stdin, err := cmd.StdinPipe()
-	if err != nil {
-		return err
-	}
-	go func() { _ = json.NewEncoder(stdin).Encode(orders) }() // a worker that gets none fails
-	output, err := cmd.Output()
-	if err != nil {
-		return fmt.Errorf("worker %d: %w: %s", orders.Rank, err, strings.TrimSpace(stderr.String()))
-	}
-	return json.Unmarshal(output, result)
-}
-
-// Work is a worker process's part of Run. It gives up when stdin ends, as when Run's process dies.
+// Work is a worker process's part of Run.
 func Work(stdin io.Reader, stdout io.Writer) error {
-	var orders orders
-	if err := json.NewDecoder(stdin).Decode(&orders); err != nil {
-		return fmt.Errorf("read the worker's orders: %w", err)
-	}
-	done := make(chan error, 2)
-	go func() {
-		_, _ = io.Copy(io.Discard, stdin)
-		done <- errors.New("the benchmark has ended")
-	}()
-	go func() {
-		medians, err := orders.measure()
-		if err == nil {
-			err = json.NewEncoder(stdout).Encode(medians)
-		}
-		done <- err
-	}()
-	return <-done
+	return benchproc.Work(stdin, stdout, orders.measure)
 }
