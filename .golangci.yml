@@ -1,4 +1,6 @@
 version: "2"
+run:
+  build-tags: [torch, netns, ssh, slurm, k8s, browser, qemu]
 linters:
   default: standard
   enable: [errorlint, misspell, nolintlint, unconvert, usestdlibvars, wastedassign]
