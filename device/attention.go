@@ -66,13 +66,17 @@ func (a *Attention) Forward(out Matrix, lse []float32, q, k, v Matrix, drop Mask
 }
 
 // Backward sets dq, dk and dv from the output's gradient. It recomputes the
-// weights from lse, and needs the mask that Forward had.
-func (a *Attention) Backward(dq, dk, dv, dOut Matrix, lse []float32, q, k, v Matrix, drop Mask) {
+// weights from lse, and needs the mask that Forward had. With shared, it adds to
+// dk and dv, which hold the gradients from other query heads on the same keys.
+func (a *Attention) Backward(dq, dk, dv, dOut Matrix, lse []float32, q, k, v Matrix, drop Mask, shared bool) {
 	a.check(len(lse), dq, dk, dv, dOut, q, k, v)
 	stride := padded(a.size)
 	k, v = pack(a.keys, stride, k), pack(a.values, stride, v)
 	// The last block comes first: it sees every key, so it sets all of dk and dv.
 	var dkSoFar, dvSoFar Matrix
+	if shared {
+		dkSoFar, dvSoFar = dk, dv
+	}
 	for i := roundUp(len(lse), queryBlock) - queryBlock; i >= 0; i -= queryBlock {
 		end := min(i+queryBlock, len(lse))
 		p, d := a.score(k, q, i, end), a.dot(a.dScores, v, dOut, i, end)

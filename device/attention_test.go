@@ -57,7 +57,7 @@ func TestAttention(t *testing.T) {
 			q, k, v, dOut = input(), input(), input(), input()
 			out, dq, dk, dv, lse := output(), output(), output(), output(), o.dirty(n)
 			a.Forward(out, lse, q, k, v, drop)
-			a.Backward(dq, dk, dv, dOut, lse, q, k, v, drop)
+			a.Backward(dq, dk, dv, dOut, lse, q, k, v, drop, false)
 			return flatten(out, dq, dk, dv)
 		})
 		if drop.Rate == 0 {

@@ -18,6 +18,13 @@ func Sum(dst []float32, srcs [][]float32) {
 	}
 }
 
+// Scale multiplies x by factor.
+func Scale(x []float32, factor float32) {
+	for i, end := range pieces(len(x), pieceSize) {
+		active.Scale(x[i:end], factor)
+	}
+}
+
 // GELU sets y to the tanh approximation of the Gaussian error linear unit of x.
 func GELU(y, x []float32) {
 	need(sameLength(y, x), "GELU")
@@ -31,6 +38,37 @@ func GELUBackward(dx, dy, x []float32) {
 	need(sameLength(dx, dy, x), "GELUBackward")
 	for i, end := range pieces(len(dx), pieceSize) {
 		active.GELUBackward(dx[i:end], dy[i:], x[i:])
+	}
+}
+
+// SwiGLU sets y to up times the sigmoid linear unit of gate.
+func SwiGLU(y, gate, up []float32) {
+	need(sameLength(y, gate, up), "SwiGLU")
+	for i, end := range pieces(len(y), pieceSize) {
+		active.SwiGLU(y[i:end], gate[i:], up[i:])
+	}
+}
+
+// SwiGLUBackward sets the gradients of SwiGLU's inputs, given its output's.
+func SwiGLUBackward(dGate, dUp, dy, gate, up []float32) {
+	need(sameLength(dGate, dUp, dy, gate, up), "SwiGLUBackward")
+	for i, end := range pieces(len(dy), pieceSize) {
+		active.SwiGLUBackward(dGate[i:end], dUp[i:], dy[i:], gate[i:], up[i:])
+	}
+}
+
+// Rotate applies rotary positions in place. x and table have a row per position.
+// A row of x is heads of size elements, in which element i pairs with i+size/2. A
+// row of table is the size/2 cosines and then the sines. Rotating back is the
+// backward pass.
+func Rotate(x, table []float32, size int, back bool) {
+	need(size > 0 && size%2 == 0 && len(table) > 0 && len(table)%size == 0 && len(x) > 0 && len(x)%len(table) == 0, "Rotate")
+	heads, sign := len(x)/len(table), float32(1)
+	if back {
+		sign = -1
+	}
+	for i, end := range pieces(len(table)/size, pieceSize/(heads*size)+1) {
+		active.Rotate(x[i*heads*size:], table[i*size:], end-i, heads, size/2, sign)
 	}
 }
 

@@ -109,12 +109,15 @@ func length(t *rapid.T) int {
 func TestElementwiseKernels(t *testing.T) {
 	adamW := AdamWStep{LR: 0.1, Beta1: 0.9, Beta2: 0.95, Eps: 1e-8, WeightDecay: 0.1, Step: 3, GradScale: 0.5}
 	for name, f := range map[string]func(out, in [][]float32){
-		"Add":          func(out, in [][]float32) { Add(out[0], in[0], in[1]) },
-		"Sum":          func(out, in [][]float32) { Sum(out[0], in[:1]); Sum(out[1], in[:2]); Sum(out[2], in) },
-		"GELU":         func(out, in [][]float32) { GELU(out[0], in[0]) },
-		"GELUBackward": func(out, in [][]float32) { GELUBackward(out[0], in[1], in[0]) },
-		"AdamW":        func(out, in [][]float32) { AdamW(out[0], out[1], out[2], in[0], in[1], in[3], in[2], adamW) },
-		"SGD":          func(out, in [][]float32) { SGD(out[0], out[1], in[0], in[1], in[2], SGDStep{0.1, 0.9, 0.1, 0.5}) },
+		"Add":            func(out, in [][]float32) { Add(out[0], in[0], in[1]) },
+		"Sum":            func(out, in [][]float32) { Sum(out[0], in[:1]); Sum(out[1], in[:2]); Sum(out[2], in) },
+		"GELU":           func(out, in [][]float32) { GELU(out[0], in[0]) },
+		"GELUBackward":   func(out, in [][]float32) { GELUBackward(out[0], in[1], in[0]) },
+		"Scale":          func(out, in [][]float32) { copy(out[0], in[0]); Scale(out[0], 0.3) },
+		"SwiGLU":         func(out, in [][]float32) { SwiGLU(out[0], in[0], in[1]) },
+		"SwiGLUBackward": func(out, in [][]float32) { SwiGLUBackward(out[0], out[1], in[2], in[0], in[1]) },
+		"AdamW":          func(out, in [][]float32) { AdamW(out[0], out[1], out[2], in[0], in[1], in[3], in[2], adamW) },
+		"SGD":            func(out, in [][]float32) { SGD(out[0], out[1], in[0], in[1], in[2], SGDStep{0.1, 0.9, 0.1, 0.5}) },
 	} {
 		t.Run(name, rapid.MakeCheck(func(t *rapid.T) {
 			n := length(t)
@@ -243,6 +246,32 @@ func TestLayerNorm(t *testing.T) {
 	})
 }
 
+func TestRMSNorm(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		width := rapid.IntRange(8, 100).Draw(t, "width")
+		rows := length(t) / width
+		compareSets(t, 3e-6*float64(rows+5), func(o *operands) []float32 {
+			x, gain := o.normal(rows*width, 2), o.normal(width, 1)
+			y, stats, dx, dGain := o.dirty(len(x)), o.dirty(rows), o.normal(len(x), 1), o.dirty(width)
+			RMSNorm(y, stats, x, gain, 1e-5)
+			RMSNormBackward(dx, dGain, o.normal(len(x), 1), x, stats, gain)
+			return slices.Concat(y, dx, dGain)
+		})
+	})
+}
+
+func TestRotate(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		size, heads := 2*rapid.IntRange(1, 40).Draw(t, "half"), rapid.IntRange(1, 4).Draw(t, "heads")
+		rows, back := 1+length(t)/size, rapid.Bool().Draw(t, "back")
+		compareSets(t, 2e-6, func(o *operands) []float32 {
+			x := o.normal(rows*heads*size, 1)
+			Rotate(x, o.normal(rows*size, 1), size, back)
+			return x
+		})
+	})
+}
+
 func TestCrossEntropy(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		n := 1 + length(t)
@@ -293,6 +322,12 @@ func TestKernelsRefuseMisfits(t *testing.T) {
 		"SGD":               func() { SGD(x, nil, x, nil, x, SGDStep{Momentum: 0.9}) },
 		"LayerNorm":         func() { LayerNorm(x, x[:2], x, x[:4], x[:4], 1) },
 		"LayerNormBackward": func() { LayerNormBackward(x, x[:3], x[:4], x, x, x[:8], x[:4]) },
+		"RMSNorm":           func() { RMSNorm(x, x[:3], x, x[:4], 1) },
+		"RMSNormBackward":   func() { RMSNormBackward(x, x[:3], x, x, x[:4], x[:4]) },
+		"SwiGLU":            func() { SwiGLU(x, x, short) },
+		"SwiGLUBackward":    func() { SwiGLUBackward(x, short, x, x, x) },
+		"Rotate":            func() { Rotate(x, short, 4, false) },
+		"Softmax":           func() { Softmax(nil) },
 		"CrossEntropy":      func() { CrossEntropy(short, 12) },
 		"MatMul":            func() { w.MatMul(m, m, cut, Product{}) },
 		"MatMul's shapes":   func() { w.MatMul(m, Dense(x, 2), m, Product{}) },

@@ -20,3 +20,23 @@ func LayerNormBackward(dx, dGain, dBias, dy, x, stats, gain []float32) {
 		active.LayerNormBackward(dx[i:end], dGain, dBias, dy[i:], x[i:], stats[i/n*2:], gain)
 	}
 }
+
+// RMSNorm divides each row of len(gain) elements of x by its root mean square and
+// multiplies it by gain, into y. stats receives one number a row, for [RMSNormBackward].
+func RMSNorm(y, stats, x, gain []float32, eps float32) {
+	n := len(gain)
+	need(n > 0 && sameLength(y, x) && len(x) == len(stats)*n, "RMSNorm")
+	for i, end := range pieces(len(x), roundUp(pieceSize, n)) {
+		active.RMSNorm(y[i:end], stats[i/n:], x[i:], gain, eps)
+	}
+}
+
+// RMSNormBackward adds the gradient of x to dx, and sets dGain.
+func RMSNormBackward(dx, dGain, dy, x, stats, gain []float32) {
+	n := len(gain)
+	need(n > 0 && sameLength(dx, dy, x) && sameLength(gain, dGain) && len(x) == len(stats)*n, "RMSNormBackward")
+	clear(dGain)
+	for i, end := range pieces(len(x), roundUp(pieceSize, n)) {
+		active.RMSNormBackward(dx[i:end], dGain, dy[i:], x[i:], stats[i/n:], gain)
+	}
+}

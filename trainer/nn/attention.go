@@ -42,7 +42,7 @@ func (l *Attention) Backward(b *model.Batch, dqkv, dy []float32) {
 	for i := range b.Samples * l.heads {
 		q, k, v := l.split(l.qkv, i)
 		dq, dk, dv := l.split(dqkv, i)
-		l.kernel.Backward(dq, dk, dv, l.head(dy, i, 0, 1), l.lse[i*l.context:][:l.context], q, k, v, l.mask(b, i))
+		l.kernel.Backward(dq, dk, dv, l.head(dy, i, 0, 1), l.lse[i*l.context:][:l.context], q, k, v, l.mask(b, i), false)
 	}
 }
 

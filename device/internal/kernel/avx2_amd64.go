@@ -36,6 +36,9 @@ func avx2Transpose(dst []float32, src []float32, rows int, cols int, dstRow int,
 func avx2Add(dst []float32, a []float32, b []float32)
 
 //go:noescape
+func avx2Scale(x []float32, factor float32)
+
+//go:noescape
 func avx2GELU(y []float32, x []float32)
 
 //go:noescape
@@ -63,6 +66,21 @@ func avx2LayerNorm(y []float32, stats []float32, x []float32, gain []float32, bi
 func avx2LayerNormBackward(dx []float32, dGain []float32, dBias []float32, dy []float32, x []float32, stats []float32, gain []float32)
 
 //go:noescape
+func avx2RMSNorm(y []float32, stats []float32, x []float32, gain []float32, eps float32)
+
+//go:noescape
+func avx2RMSNormBackward(dx []float32, dGain []float32, dy []float32, x []float32, stats []float32, gain []float32)
+
+//go:noescape
+func avx2SwiGLU(y []float32, gate []float32, up []float32)
+
+//go:noescape
+func avx2SwiGLUBackward(dGate []float32, dUp []float32, dy []float32, gate []float32, up []float32)
+
+//go:noescape
+func avx2Rotate(x []float32, table []float32, rows int, heads int, half int, sign float32)
+
+//go:noescape
 func avx2Softmax(x []float32) (top float32, sum float32)
 
 //go:noescape
@@ -81,6 +99,7 @@ var setAVX2 = Set{
 	Pack:                  avx2Pack,
 	Transpose:             avx2Transpose,
 	Add:                   avx2Add,
+	Scale:                 avx2Scale,
 	GELU:                  avx2GELU,
 	GELUBackward:          avx2GELUBackward,
 	Sum:                   avx2Sum,
@@ -90,6 +109,11 @@ var setAVX2 = Set{
 	SumSquares:            avx2SumSquares,
 	LayerNorm:             avx2LayerNorm,
 	LayerNormBackward:     avx2LayerNormBackward,
+	RMSNorm:               avx2RMSNorm,
+	RMSNormBackward:       avx2RMSNormBackward,
+	SwiGLU:                avx2SwiGLU,
+	SwiGLUBackward:        avx2SwiGLUBackward,
+	Rotate:                avx2Rotate,
 	Softmax:               avx2Softmax,
 	ColumnSoftmax:         avx2ColumnSoftmax,
 	ColumnSoftmaxBackward: avx2ColumnSoftmaxBackward,

@@ -60,6 +60,9 @@ func avx512Transpose(dst []float32, src []float32, rows int, cols int, dstRow in
 func avx512Add(dst []float32, a []float32, b []float32)
 
 //go:noescape
+func avx512Scale(x []float32, factor float32)
+
+//go:noescape
 func avx512GELU(y []float32, x []float32)
 
 //go:noescape
@@ -87,6 +90,21 @@ func avx512LayerNorm(y []float32, stats []float32, x []float32, gain []float32, 
 func avx512LayerNormBackward(dx []float32, dGain []float32, dBias []float32, dy []float32, x []float32, stats []float32, gain []float32)
 
 //go:noescape
+func avx512RMSNorm(y []float32, stats []float32, x []float32, gain []float32, eps float32)
+
+//go:noescape
+func avx512RMSNormBackward(dx []float32, dGain []float32, dy []float32, x []float32, stats []float32, gain []float32)
+
+//go:noescape
+func avx512SwiGLU(y []float32, gate []float32, up []float32)
+
+//go:noescape
+func avx512SwiGLUBackward(dGate []float32, dUp []float32, dy []float32, gate []float32, up []float32)
+
+//go:noescape
+func avx512Rotate(x []float32, table []float32, rows int, heads int, half int, sign float32)
+
+//go:noescape
 func avx512Softmax(x []float32) (top float32, sum float32)
 
 //go:noescape
@@ -107,6 +125,7 @@ var setAVX512 = Set{
 	Pack:                  avx512Pack,
 	Transpose:             avx512Transpose,
 	Add:                   avx512Add,
+	Scale:                 avx512Scale,
 	GELU:                  avx512GELU,
 	GELUBackward:          avx512GELUBackward,
 	Sum:                   avx512Sum,
@@ -116,6 +135,11 @@ var setAVX512 = Set{
 	SumSquares:            avx512SumSquares,
 	LayerNorm:             avx512LayerNorm,
 	LayerNormBackward:     avx512LayerNormBackward,
+	RMSNorm:               avx512RMSNorm,
+	RMSNormBackward:       avx512RMSNormBackward,
+	SwiGLU:                avx512SwiGLU,
+	SwiGLUBackward:        avx512SwiGLUBackward,
+	Rotate:                avx512Rotate,
 	Softmax:               avx512Softmax,
 	ColumnSoftmax:         avx512ColumnSoftmax,
 	ColumnSoftmaxBackward: avx512ColumnSoftmaxBackward,

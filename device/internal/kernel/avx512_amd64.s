@@ -2716,6 +2716,45 @@ l3:
 	VZEROUPPER
 	RET
 
+// func avx512Scale(x []float32, factor float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512Scale(SB), NOSPLIT, $0-28
+	MOVQ     x_base+0(FP), AX
+	MOVQ     x_len+8(FP), CX
+	MOVQ     CX, DX
+	MOVQ     CX, BX
+	ANDQ     $-16, DX
+	SUBQ     DX, BX
+	LEAQ     window<>+64(SB), SI
+	SHLQ     $0x02, BX
+	SUBQ     BX, SI
+	VMOVUPS  (SI), Z0
+	VPMOVD2M Z0, K1
+	XORQ     BX, BX
+	CMPQ     BX, DX
+	JEQ      l1
+
+l2:
+	VMOVUPS      (AX)(BX*4), Z0
+	VBROADCASTSS factor+24(FP), Z1
+	VMULPS       Z1, Z0, Z0
+	VMOVUPS      Z0, (AX)(BX*4)
+	ADDQ         $0x10, BX
+	CMPQ         BX, DX
+	JLT          l2
+
+l1:
+	CMPQ         BX, CX
+	JEQ          l3
+	VMOVUPS.Z    (AX)(BX*4), K1, Z0
+	VBROADCASTSS factor+24(FP), Z1
+	VMULPS       Z1, Z0, Z0
+	VMOVUPS      Z0, K1, (AX)(BX*4)
+
+l3:
+	VZEROUPPER
+	RET
+
 // func avx512GELU(y []float32, x []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·avx512GELU(SB), NOSPLIT, $0-48
@@ -3723,6 +3762,505 @@ l7:
 	ADDQ $0x08, DI
 	SUBQ R9, dx_len+8(FP)
 	JGT  l1
+	VZEROUPPER
+	RET
+
+// func avx512RMSNorm(y []float32, stats []float32, x []float32, gain []float32, eps float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512RMSNorm(SB), NOSPLIT, $0-100
+	MOVQ         y_base+0(FP), AX
+	MOVQ         stats_base+24(FP), CX
+	MOVQ         x_base+48(FP), DX
+	MOVQ         gain_base+72(FP), BX
+	MOVQ         gain_len+80(FP), SI
+	MOVQ         SI, DI
+	MOVQ         SI, R8
+	ANDQ         $-16, DI
+	SUBQ         DI, R8
+	LEAQ         window<>+64(SB), R9
+	SHLQ         $0x02, R8
+	SUBQ         R8, R9
+	VMOVUPS      (R9), Z0
+	VPMOVD2M     Z0, K1
+	VXORPS       Z0, Z0, Z0
+	VCVTSI2SSQ   SI, X0, X0
+	VBROADCASTSS X0, Z0
+
+l1:
+	VXORPS Z1, Z1, Z1
+	XORQ   R8, R8
+	CMPQ   R8, DI
+	JEQ    l2
+
+l3:
+	VMOVUPS     (DX)(R8*4), Z2
+	VFMADD231PS Z2, Z2, Z1
+	ADDQ        $0x10, R8
+	CMPQ        R8, DI
+	JLT         l3
+
+l2:
+	CMPQ        R8, SI
+	JEQ         l4
+	VMOVUPS.Z   (DX)(R8*4), K1, Z2
+	VFMADD231PS Z2, Z2, Z1
+
+l4:
+	VBROADCASTSS x3f800000<>+0(SB), Z2
+	VSHUFF32X4   $0x4e, Z1, Z1, Z3
+	VADDPS       Z3, Z1, Z1
+	VSHUFF32X4   $0xb1, Z1, Z1, Z3
+	VADDPS       Z3, Z1, Z1
+	VPERMILPS    $0x4e, Z1, Z3
+	VADDPS       Z3, Z1, Z1
+	VPERMILPS    $0xb1, Z1, Z3
+	VADDPS       Z3, Z1, Z1
+	VDIVPS       Z0, Z1, Z1
+	VBROADCASTSS eps+96(FP), Z3
+	VADDPS       Z3, Z1, Z1
+	VSQRTPS      Z1, Z1
+	VDIVPS       Z1, Z2, Z1
+	VMOVSS       X1, (CX)
+	XORQ         R8, R8
+	CMPQ         R8, DI
+	JEQ          l5
+
+l6:
+	VMOVUPS (DX)(R8*4), Z2
+	VMULPS  Z1, Z2, Z2
+	VMOVUPS (BX)(R8*4), Z3
+	VMULPS  Z3, Z2, Z2
+	VMOVUPS Z2, (AX)(R8*4)
+	ADDQ    $0x10, R8
+	CMPQ    R8, DI
+	JLT     l6
+
+l5:
+	CMPQ      R8, SI
+	JEQ       l7
+	VMOVUPS.Z (DX)(R8*4), K1, Z2
+	VMULPS    Z1, Z2, Z1
+	VMOVUPS.Z (BX)(R8*4), K1, Z2
+	VMULPS    Z2, Z1, Z1
+	VMOVUPS   Z1, K1, (AX)(R8*4)
+
+l7:
+	LEAQ (DX)(SI*4), DX
+	LEAQ (AX)(SI*4), AX
+	ADDQ $0x04, CX
+	SUBQ SI, y_len+8(FP)
+	JGT  l1
+	VZEROUPPER
+	RET
+
+// func avx512RMSNormBackward(dx []float32, dGain []float32, dy []float32, x []float32, stats []float32, gain []float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512RMSNormBackward(SB), NOSPLIT, $0-144
+	MOVQ         dx_base+0(FP), AX
+	MOVQ         dGain_base+24(FP), CX
+	MOVQ         dy_base+48(FP), DX
+	MOVQ         x_base+72(FP), BX
+	MOVQ         stats_base+96(FP), SI
+	MOVQ         gain_base+120(FP), DI
+	MOVQ         gain_len+128(FP), R8
+	MOVQ         R8, R9
+	MOVQ         R8, R10
+	ANDQ         $-16, R9
+	SUBQ         R9, R10
+	LEAQ         window<>+64(SB), R11
+	SHLQ         $0x02, R10
+	SUBQ         R10, R11
+	VMOVUPS      (R11), Z0
+	VPMOVD2M     Z0, K1
+	VXORPS       Z0, Z0, Z0
+	VCVTSI2SSQ   R8, X0, X0
+	VBROADCASTSS X0, Z0
+
+l1:
+	VBROADCASTSS (SI), Z1
+	VXORPS       Z2, Z2, Z2
+	XORQ         R10, R10
+	CMPQ         R10, R9
+	JEQ          l2
+
+l3:
+	VMOVUPS     (DX)(R10*4), Z3
+	VMOVUPS     (BX)(R10*4), Z4
+	VMULPS      Z1, Z4, Z4
+	VMOVUPS     (CX)(R10*4), Z5
+	VFMADD231PS Z4, Z3, Z5
+	VMOVUPS     Z5, (CX)(R10*4)
+	VMOVUPS     (DI)(R10*4), Z5
+	VMULPS      Z5, Z3, Z3
+	VFMADD231PS Z4, Z3, Z2
+	ADDQ        $0x10, R10
+	CMPQ        R10, R9
+	JLT         l3
+
+l2:
+	CMPQ        R10, R8
+	JEQ         l4
+	VMOVUPS.Z   (DX)(R10*4), K1, Z3
+	VMOVUPS.Z   (BX)(R10*4), K1, Z4
+	VMULPS      Z1, Z4, Z4
+	VMOVUPS.Z   (CX)(R10*4), K1, Z5
+	VFMADD231PS Z4, Z3, Z5
+	VMOVUPS     Z5, K1, (CX)(R10*4)
+	VMOVUPS.Z   (DI)(R10*4), K1, Z5
+	VMULPS      Z5, Z3, Z3
+	VFMADD231PS Z4, Z3, Z2
+
+l4:
+	VSHUFF32X4 $0x4e, Z2, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VSHUFF32X4 $0xb1, Z2, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VPERMILPS  $0x4e, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VPERMILPS  $0xb1, Z2, Z3
+	VADDPS     Z3, Z2, Z2
+	VDIVPS     Z0, Z2, Z2
+	XORQ       R10, R10
+	CMPQ       R10, R9
+	JEQ        l5
+
+l6:
+	VMOVUPS      (DX)(R10*4), Z3
+	VMOVUPS      (DI)(R10*4), Z4
+	VMULPS       Z4, Z3, Z3
+	VMOVUPS      (BX)(R10*4), Z4
+	VMULPS       Z1, Z4, Z4
+	VFNMADD231PS Z2, Z4, Z3
+	VMOVUPS      (AX)(R10*4), Z4
+	VFMADD231PS  Z1, Z3, Z4
+	VMOVUPS      Z4, (AX)(R10*4)
+	ADDQ         $0x10, R10
+	CMPQ         R10, R9
+	JLT          l6
+
+l5:
+	CMPQ         R10, R8
+	JEQ          l7
+	VMOVUPS.Z    (DX)(R10*4), K1, Z3
+	VMOVUPS.Z    (DI)(R10*4), K1, Z4
+	VMULPS       Z4, Z3, Z3
+	VMOVUPS.Z    (BX)(R10*4), K1, Z4
+	VMULPS       Z1, Z4, Z4
+	VFNMADD231PS Z2, Z4, Z3
+	VMOVUPS.Z    (AX)(R10*4), K1, Z2
+	VFMADD231PS  Z1, Z3, Z2
+	VMOVUPS      Z2, K1, (AX)(R10*4)
+
+l7:
+	LEAQ (AX)(R8*4), AX
+	LEAQ (DX)(R8*4), DX
+	LEAQ (BX)(R8*4), BX
+	ADDQ $0x04, SI
+	SUBQ R8, dx_len+8(FP)
+	JGT  l1
+	VZEROUPPER
+	RET
+
+// func avx512SwiGLU(y []float32, gate []float32, up []float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512SwiGLU(SB), NOSPLIT, $0-72
+	MOVQ     y_base+0(FP), AX
+	MOVQ     gate_base+24(FP), CX
+	MOVQ     up_base+48(FP), DX
+	MOVQ     y_len+8(FP), BX
+	MOVQ     BX, SI
+	MOVQ     BX, DI
+	ANDQ     $-16, SI
+	SUBQ     SI, DI
+	LEAQ     window<>+64(SB), R8
+	SHLQ     $0x02, DI
+	SUBQ     DI, R8
+	VMOVUPS  (R8), Z0
+	VPMOVD2M Z0, K1
+	XORQ     DI, DI
+	CMPQ     DI, SI
+	JEQ      l1
+
+l2:
+	VMOVUPS      (CX)(DI*4), Z0
+	VBROADCASTSS xbfb8aa3b<>+0(SB), Z1
+	VMULPS       Z1, Z0, Z1
+	VBROADCASTSS x42800000<>+0(SB), Z2
+	VMINPS       Z1, Z2, Z2
+	VBROADCASTSS x4b40007f<>+0(SB), Z3
+	VADDPS       Z3, Z2, Z4
+	VSUBPS       Z3, Z4, Z3
+	VSUBPS       Z3, Z2, Z3
+	VBROADCASTSS x3aaddd0a<>+0(SB), Z5
+	VBROADCASTSS x3c1e7544<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3d635ba9<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3e75fcde<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3f317215<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3f800000<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VPSLLD       $0x17, Z4, Z3
+	VMULPS       Z3, Z5, Z3
+	VBROADCASTSS xc2800000<>+0(SB), Z4
+	VCMPPS       $0x05, Z4, Z2, K2
+	VMOVAPS.Z    Z3, K2, Z3
+	VBROADCASTSS x3f800000<>+0(SB), Z2
+	VADDPS       Z3, Z2, Z3
+	VDIVPS       Z3, Z2, Z2
+	VBROADCASTSS x42800000<>+0(SB), Z3
+	VCMPPS       $0x05, Z1, Z3, K2
+	VMOVAPS.Z    Z2, K2, Z2
+	VMULPS       Z2, Z0, Z0
+	VMOVUPS      (DX)(DI*4), Z1
+	VMULPS       Z1, Z0, Z0
+	VMOVUPS      Z0, (AX)(DI*4)
+	ADDQ         $0x10, DI
+	CMPQ         DI, SI
+	JLT          l2
+
+l1:
+	CMPQ         DI, BX
+	JEQ          l3
+	VMOVUPS.Z    (CX)(DI*4), K1, Z0
+	VBROADCASTSS xbfb8aa3b<>+0(SB), Z1
+	VMULPS       Z1, Z0, Z1
+	VBROADCASTSS x42800000<>+0(SB), Z2
+	VMINPS       Z1, Z2, Z2
+	VBROADCASTSS x4b40007f<>+0(SB), Z3
+	VADDPS       Z3, Z2, Z4
+	VSUBPS       Z3, Z4, Z3
+	VSUBPS       Z3, Z2, Z3
+	VBROADCASTSS x3aaddd0a<>+0(SB), Z5
+	VBROADCASTSS x3c1e7544<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3d635ba9<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3e75fcde<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3f317215<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VBROADCASTSS x3f800000<>+0(SB), Z6
+	VFMADD213PS  Z6, Z3, Z5
+	VPSLLD       $0x17, Z4, Z3
+	VMULPS       Z3, Z5, Z3
+	VBROADCASTSS xc2800000<>+0(SB), Z4
+	VCMPPS       $0x05, Z4, Z2, K2
+	VMOVAPS.Z    Z3, K2, Z3
+	VBROADCASTSS x3f800000<>+0(SB), Z2
+	VADDPS       Z3, Z2, Z3
+	VDIVPS       Z3, Z2, Z2
+	VBROADCASTSS x42800000<>+0(SB), Z3
+	VCMPPS       $0x05, Z1, Z3, K2
+	VMOVAPS.Z    Z2, K2, Z2
+	VMULPS       Z2, Z0, Z0
+	VMOVUPS.Z    (DX)(DI*4), K1, Z1
+	VMULPS       Z1, Z0, Z0
+	VMOVUPS      Z0, K1, (AX)(DI*4)
+
+l3:
+	VZEROUPPER
+	RET
+
+DATA xbfb8aa3b<>+0(SB)/4, $0xbfb8aa3b
+GLOBL xbfb8aa3b<>(SB), RODATA|NOPTR, $4
+
+// func avx512SwiGLUBackward(dGate []float32, dUp []float32, dy []float32, gate []float32, up []float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512SwiGLUBackward(SB), NOSPLIT, $0-120
+	MOVQ     dGate_base+0(FP), AX
+	MOVQ     dUp_base+24(FP), CX
+	MOVQ     dy_base+48(FP), DX
+	MOVQ     gate_base+72(FP), BX
+	MOVQ     up_base+96(FP), SI
+	MOVQ     dGate_len+8(FP), DI
+	MOVQ     DI, R8
+	MOVQ     DI, R9
+	ANDQ     $-16, R8
+	SUBQ     R8, R9
+	LEAQ     window<>+64(SB), R10
+	SHLQ     $0x02, R9
+	SUBQ     R9, R10
+	VMOVUPS  (R10), Z0
+	VPMOVD2M Z0, K1
+	XORQ     R9, R9
+	CMPQ     R9, R8
+	JEQ      l1
+
+l2:
+	VMOVUPS      (BX)(R9*4), Z0
+	VMOVUPS      (DX)(R9*4), Z1
+	VBROADCASTSS xbfb8aa3b<>+0(SB), Z2
+	VMULPS       Z2, Z0, Z2
+	VBROADCASTSS x42800000<>+0(SB), Z3
+	VMINPS       Z2, Z3, Z3
+	VBROADCASTSS x4b40007f<>+0(SB), Z4
+	VADDPS       Z4, Z3, Z5
+	VSUBPS       Z4, Z5, Z4
+	VSUBPS       Z4, Z3, Z4
+	VBROADCASTSS x3aaddd0a<>+0(SB), Z6
+	VBROADCASTSS x3c1e7544<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VBROADCASTSS x3d635ba9<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VBROADCASTSS x3e75fcde<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VBROADCASTSS x3f317215<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VBROADCASTSS x3f800000<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VPSLLD       $0x17, Z5, Z4
+	VMULPS       Z4, Z6, Z4
+	VBROADCASTSS xc2800000<>+0(SB), Z5
+	VCMPPS       $0x05, Z5, Z3, K2
+	VMOVAPS.Z    Z4, K2, Z4
+	VBROADCASTSS x3f800000<>+0(SB), Z3
+	VADDPS       Z4, Z3, Z5
+	VDIVPS       Z5, Z3, Z3
+	VBROADCASTSS x42800000<>+0(SB), Z5
+	VCMPPS       $0x05, Z2, Z5, K2
+	VMOVAPS.Z    Z3, K2, Z3
+	VMULPS       Z3, Z4, Z2
+	VMULPS       Z0, Z2, Z2
+	VFMADD213PS  Z3, Z3, Z2
+	VMOVUPS      (SI)(R9*4), Z4
+	VMULPS       Z4, Z2, Z2
+	VMULPS       Z3, Z0, Z0
+	VMULPS       Z0, Z1, Z0
+	VMOVUPS      Z0, (CX)(R9*4)
+	VMULPS       Z2, Z1, Z0
+	VMOVUPS      Z0, (AX)(R9*4)
+	ADDQ         $0x10, R9
+	CMPQ         R9, R8
+	JLT          l2
+
+l1:
+	CMPQ         R9, DI
+	JEQ          l3
+	VMOVUPS.Z    (BX)(R9*4), K1, Z0
+	VMOVUPS.Z    (DX)(R9*4), K1, Z1
+	VBROADCASTSS xbfb8aa3b<>+0(SB), Z2
+	VMULPS       Z2, Z0, Z2
+	VBROADCASTSS x42800000<>+0(SB), Z3
+	VMINPS       Z2, Z3, Z3
+	VBROADCASTSS x4b40007f<>+0(SB), Z4
+	VADDPS       Z4, Z3, Z5
+	VSUBPS       Z4, Z5, Z4
+	VSUBPS       Z4, Z3, Z4
+	VBROADCASTSS x3aaddd0a<>+0(SB), Z6
+	VBROADCASTSS x3c1e7544<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VBROADCASTSS x3d635ba9<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VBROADCASTSS x3e75fcde<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VBROADCASTSS x3f317215<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VBROADCASTSS x3f800000<>+0(SB), Z7
+	VFMADD213PS  Z7, Z4, Z6
+	VPSLLD       $0x17, Z5, Z4
+	VMULPS       Z4, Z6, Z4
+	VBROADCASTSS xc2800000<>+0(SB), Z5
+	VCMPPS       $0x05, Z5, Z3, K2
+	VMOVAPS.Z    Z4, K2, Z4
+	VBROADCASTSS x3f800000<>+0(SB), Z3
+	VADDPS       Z4, Z3, Z5
+	VDIVPS       Z5, Z3, Z3
+	VBROADCASTSS x42800000<>+0(SB), Z5
+	VCMPPS       $0x05, Z2, Z5, K2
+	VMOVAPS.Z    Z3, K2, Z3
+	VMULPS       Z3, Z4, Z2
+	VMULPS       Z0, Z2, Z2
+	VFMADD213PS  Z3, Z3, Z2
+	VMOVUPS.Z    (SI)(R9*4), K1, Z4
+	VMULPS       Z4, Z2, Z2
+	VMULPS       Z3, Z0, Z0
+	VMULPS       Z0, Z1, Z0
+	VMOVUPS      Z0, K1, (CX)(R9*4)
+	VMULPS       Z2, Z1, Z0
+	VMOVUPS      Z0, K1, (AX)(R9*4)
+
+l3:
+	VZEROUPPER
+	RET
+
+// func avx512Rotate(x []float32, table []float32, rows int, heads int, half int, sign float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·avx512Rotate(SB), NOSPLIT, $0-76
+	MOVQ     x_base+0(FP), AX
+	MOVQ     table_base+24(FP), CX
+	MOVQ     x_base+0(FP), DX
+	MOVQ     table_base+24(FP), BX
+	MOVQ     half+64(FP), SI
+	MOVQ     SI, DI
+	MOVQ     SI, R8
+	ANDQ     $-16, DI
+	SUBQ     DI, R8
+	LEAQ     window<>+64(SB), R9
+	SHLQ     $0x02, R8
+	SUBQ     R8, R9
+	VMOVUPS  (R9), Z0
+	VPMOVD2M Z0, K1
+	LEAQ     (DX)(SI*4), DX
+	LEAQ     (BX)(SI*4), BX
+	MOVQ     rows+48(FP), R8
+
+l1:
+	MOVQ heads+56(FP), R9
+
+l2:
+	XORQ R10, R10
+	CMPQ R10, DI
+	JEQ  l3
+
+l4:
+	VMOVUPS      (AX)(R10*4), Z0
+	VMOVUPS      (DX)(R10*4), Z1
+	VMOVUPS      (CX)(R10*4), Z2
+	VMOVUPS      (BX)(R10*4), Z3
+	VBROADCASTSS sign+72(FP), Z4
+	VMULPS       Z4, Z3, Z3
+	VMULPS       Z2, Z0, Z4
+	VFNMADD231PS Z3, Z1, Z4
+	VMOVUPS      Z4, (AX)(R10*4)
+	VMULPS       Z2, Z1, Z1
+	VFMADD231PS  Z3, Z0, Z1
+	VMOVUPS      Z1, (DX)(R10*4)
+	ADDQ         $0x10, R10
+	CMPQ         R10, DI
+	JLT          l4
+
+l3:
+	CMPQ         R10, SI
+	JEQ          l5
+	VMOVUPS.Z    (AX)(R10*4), K1, Z0
+	VMOVUPS.Z    (DX)(R10*4), K1, Z1
+	VMOVUPS.Z    (CX)(R10*4), K1, Z2
+	VMOVUPS.Z    (BX)(R10*4), K1, Z3
+	VBROADCASTSS sign+72(FP), Z4
+	VMULPS       Z4, Z3, Z3
+	VMULPS       Z2, Z0, Z4
+	VFNMADD231PS Z3, Z1, Z4
+	VMOVUPS      Z4, K1, (AX)(R10*4)
+	VMULPS       Z2, Z1, Z1
+	VFMADD231PS  Z3, Z0, Z1
+	VMOVUPS      Z1, K1, (DX)(R10*4)
+
+l5:
+	LEAQ (AX)(SI*4), AX
+	LEAQ (AX)(SI*4), AX
+	LEAQ (DX)(SI*4), DX
+	LEAQ (DX)(SI*4), DX
+	DECQ R9
+	JNZ  l2
+	LEAQ (CX)(SI*4), CX
+	LEAQ (CX)(SI*4), CX
+	LEAQ (BX)(SI*4), BX
+	LEAQ (BX)(SI*4), BX
+	DECQ R8
+	JNZ  l1
 	VZEROUPPER
 	RET
 

@@ -42,9 +42,15 @@ type Set struct {
 	// Transpose transposes a matrix whose sides are positive multiples of 8.
 	Transpose func(dst, src []float32, rows, cols, dstRow, srcRow int)
 
-	Add          func(dst, a, b []float32)
-	GELU         func(y, x []float32)
-	GELUBackward func(dx, dy, x []float32)
+	Add            func(dst, a, b []float32)
+	GELU           func(y, x []float32)
+	GELUBackward   func(dx, dy, x []float32)
+	Scale          func(x []float32, factor float32)
+	SwiGLU         func(y, gate, up []float32)
+	SwiGLUBackward func(dGate, dUp, dy, gate, up []float32)
+	// Rotate turns, in each of a row's heads, the pairs (i, half+i). A row of table
+	// holds half cosines and then half sines, which are multiplied by sign.
+	Rotate func(x, table []float32, rows, heads, half int, sign float32)
 	// Sum sets dst to the left fold of srcs, each taken from element start on.
 	Sum func(dst []float32, srcs [][]float32, start int)
 	// Dropout zeroes element i if the 31-bit hash of start+i is below threshold,
@@ -55,6 +61,9 @@ type Set struct {
 	// and reciprocal deviation. The backward kernel adds to its three outputs.
 	LayerNorm         func(y, stats, x, gain, bias []float32, eps float32)
 	LayerNormBackward func(dx, dGain, dBias, dy, x, stats, gain []float32)
+	// The RMS norms are alike, with one stat a row: the reciprocal root mean square.
+	RMSNorm         func(y, stats, x, gain []float32, eps float32)
+	RMSNormBackward func(dx, dGain, dy, x, stats, gain []float32)
 
 	// Softmax works in place and returns the maximum and the sum of exp(x-top).
 	Softmax func(x []float32) (top, sum float32)

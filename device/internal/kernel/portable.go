@@ -8,6 +8,8 @@ var portable = Set{
 	Pack: pack, Transpose: Transpose,
 	Add: add, Sum: fold, GELU: gelu, GELUBackward: geluBackward, Dropout: dropout,
 	LayerNorm: layerNorm, LayerNormBackward: layerNormBackward,
+	RMSNorm: rmsNorm, RMSNormBackward: rmsNormBackward,
+	Scale: scaleBy, SwiGLU: swiGLU, SwiGLUBackward: swiGLUBackward, Rotate: rotate,
 	Softmax: softmax, ColumnSoftmax: columnSoftmax, ColumnSoftmaxBackward: columnSoftmaxBackward,
 	AdamW: adamW, SGD: sgd, SumSquares: sumSquares,
 }
@@ -87,6 +89,37 @@ func geluBackward(dx, dy, x []float32) {
 	}
 }
 
+func scaleBy(x []float32, factor float32) {
+	for i := range x {
+		x[i] *= factor
+	}
+}
+
+func swiGLU(y, gate, up []float32) {
+	for i := range y {
+		v := float64(gate[i])
+		y[i] = float32(v/(1+math.Exp(-v))) * up[i]
+	}
+}
+
+func swiGLUBackward(dGate, dUp, dy, gate, up []float32) {
+	for i := range dGate {
+		v := float64(gate[i])
+		open := 1 / (1 + math.Exp(-v))
+		dGate[i], dUp[i] = dy[i]*up[i]*float32(open*(1+v*(1-open))), dy[i]*float32(v*open)
+	}
+}
+
+func rotate(x, table []float32, rows, heads, half int, sign float32) {
+	for h := range rows * heads {
+		head, angles := x[2*half*h:], table[2*half*(h/heads):]
+		for i := range half {
+			a, b, cos, sin := head[i], head[half+i], angles[i], sign*angles[half+i]
+			head[i], head[half+i] = a*cos-b*sin, b*cos+a*sin
+		}
+	}
+}
+
 func dropout(dst, src []float32, start, key0, key1, threshold uint32, scale float32) {
 	for i := range dst {
 		h := (start + uint32(i) + key0) * 0x9e3779b1
@@ -135,6 +168,33 @@ func layerNormBackward(dx, dGain, dBias, dy, x, stats, gain []float32) {
 		shift, slope := float32(sum/float64(n)), float32(dot/float64(n))
 		for j, d := range dy[r*n:][:n] {
 			dx[r*n+j] += (d*gain[j] - shift - (x[r*n+j]-mean)*scale*slope) * scale
+		}
+	}
+}
+
+func rmsNorm(y, stats, x, gain []float32, eps float32) {
+	n := len(gain)
+	for r := range len(y) / n {
+		row := x[r*n:][:n]
+		stats[r] = float32(1 / math.Sqrt(sumSquares(row)/float64(n)+float64(eps)))
+		for j, v := range row {
+			y[r*n+j] = v * stats[r] * gain[j]
+		}
+	}
+}
+
+func rmsNormBackward(dx, dGain, dy, x, stats, gain []float32) {
+	n := len(gain)
+	for r := range len(dx) / n {
+		var dot float64
+		for j, d := range dy[r*n:][:n] {
+			normal := x[r*n+j] * stats[r]
+			dGain[j] += d * normal
+			dot += float64(d * gain[j] * normal)
+		}
+		slope := float32(dot / float64(n))
+		for j, d := range dy[r*n:][:n] {
+			dx[r*n+j] += (d*gain[j] - x[r*n+j]*stats[r]*slope) * stats[r]
 		}
 	}
 }

@@ -14,7 +14,11 @@ const (
 
 // geluGate returns (1+tanh(u))/2 = 1/(1+e), and e = exp(-2u), for GELU's u at x.
 func geluGate(x, square vec) (gate, e vec) {
-	t := mul(x, mulAdd(number(-math.Log2E*geluScale*geluCubic), square, number(-math.Log2E*geluScale)))
+	return logistic(mul(x, mulAdd(number(-math.Log2E*geluScale*geluCubic), square, number(-math.Log2E*geluScale))))
+}
+
+// logistic returns 1/(1+e), and e = 2^t.
+func logistic(t vec) (gate, e vec) {
 	e = exp2(apply(build.VMINPS, t, number(64)))
 	one := number(1)
 	return zeroIfLess(div(one, add(one, e)), number(64), t), e
@@ -24,6 +28,10 @@ func elementwise() {
 	kernel("Add", "func(dst, a, b []float32)", func() {
 		dst, a, b := base("dst"), base("a"), base("b")
 		newRow(length("dst")).sweep(func(c cursor) { c.store(dst, add(c.load(a), c.load(b))) })
+	})
+	kernel("Scale", "func(x []float32, factor float32)", func() {
+		x := base("x")
+		newRow(length("x")).sweep(func(c cursor) { c.store(x, mul(c.load(x), scalar("factor"))) })
 	})
 	kernel("GELU", "func(y, x []float32)", func() {
 		y, x := base("y"), base("x")
@@ -42,6 +50,45 @@ func elementwise() {
 			slope := mul(v, mulAdd(number(3*geluScale*geluCubic), square, number(geluScale)))
 			// e*gate is 1-gate without the cancellation.
 			c.store(dx, mul(c.load(dy), mulAdd(mul(mul(e, gate), slope), gate, gate)))
+		})
+	})
+}
+
+func swiGLU() {
+	kernel("SwiGLU", "func(y, gate, up []float32)", func() {
+		y, gate, up := base("y"), base("gate"), base("up")
+		newRow(length("y")).sweep(func(c cursor) {
+			v := c.load(gate)
+			open, _ := logistic(mul(v, number(-math.Log2E)))
+			c.store(y, mul(mul(v, open), c.load(up)))
+		})
+	})
+	kernel("SwiGLUBackward", "func(dGate, dUp, dy, gate, up []float32)", func() {
+		dGate, dUp, dy, gate, up := base("dGate"), base("dUp"), base("dy"), base("gate"), base("up")
+		newRow(length("dGate")).sweep(func(c cursor) {
+			v, d := c.load(gate), c.load(dy)
+			open, e := logistic(mul(v, number(-math.Log2E)))
+			slope := mul(mulAdd(mul(mul(e, open), v), open, open), c.load(up))
+			c.store(dUp, mul(d, mul(v, open)))
+			c.store(dGate, mul(d, slope))
+		})
+	})
+}
+
+func rotate() {
+	kernel("Rotate", "func(x, table []float32, rows, heads, half int, sign float32)", func() {
+		low, cos, high, sin, r := base("x"), base("table"), base("x"), base("table"), newRow(integer("half"))
+		r.next(high, sin)
+		countDown(integer("rows"), func() {
+			countDown(integer("heads"), func() {
+				r.sweep(func(c cursor) {
+					a, b, cosine, sine := c.load(low), c.load(high), c.load(cos), mul(c.load(sin), scalar("sign"))
+					c.store(low, subMul(mul(a, cosine), b, sine))
+					c.store(high, addMul(mul(b, cosine), a, sine))
+				})
+				r.next(low, low, high, high)
+			})
+			r.next(cos, cos, sin, sin)
 		})
 	})
 }
