@@ -6,17 +6,19 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 )
 
-// Ranks run freely on real goroutines while rounds are answered and decided beside them.
+// Ranks run on real goroutines, at most slack steps apart, while rounds are answered and decided beside them.
 func TestRanksSyncAtTheSameBoundary(t *testing.T) {
-	const ranks, rounds = 3, 300
+	const ranks, rounds, slack = 3, 500, 50
 	ctx, stop := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
 	var gates []*Gate
+	var agreed atomic.Int64
 	synced := make(chan int64, ranks)
 	for range ranks {
 		gate := NewGate(0)
@@ -26,7 +28,7 @@ func TestRanksSyncAtTheSameBoundary(t *testing.T) {
 				if sync, _ := gate.Reach(ctx, boundary); sync {
 					synced <- boundary
 				}
-				if boundary%64 == 0 {
+				for boundary > agreed.Load()+slack && ctx.Err() == nil {
 					runtime.Gosched()
 				}
 			}
@@ -37,6 +39,7 @@ func TestRanksSyncAtTheSameBoundary(t *testing.T) {
 		for _, gate := range gates {
 			step = max(step, gate.Answer(round))
 		}
+		agreed.Store(step)
 		for _, gate := range gates {
 			gate.Decide(round, step)
 		}

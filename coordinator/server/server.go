@@ -75,7 +75,6 @@ func (s *Server) run(config *raft.Config, store store, snapshots raft.SnapshotSt
 		grpc.MaxRecvMsgSize(wire.MaxRequest),
 		grpc.MaxConcurrentStreams(8192),
 		grpc.ConnectionTimeout(handshakeTimeout),
-		grpc.SharedWriteBuffer(true),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute}))
 	pb.RegisterHostServiceServer(s.grpc, hostService{s: s})
 	pb.RegisterJobServiceServer(s.grpc, jobService{s: s})

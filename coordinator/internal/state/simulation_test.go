@@ -97,6 +97,8 @@ func (w *world) run() {
 			w.fault()
 		case n == 1 && w.job().Generation == nil && !(job{w.job(), w.m}).short():
 			w.deliver(timeoutCommand(w.m))
+		case n == 2 && len(w.network) == 0 && (job{w.job(), w.m}).short():
+			w.network = append(w.network, w.addHost())
 		case n < 20 && len(w.network) > 0:
 			i := w.IntN(len(w.network))
 			if w.deliver(w.network[i]) && w.IntN(4) > 0 { // or else it arrives again
