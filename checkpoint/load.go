@@ -89,14 +89,14 @@ func (r *Reader) fill(ctx context.Context, template any, options LoadOptions, ru
 	rules.Mesh, rules.Rename = options.Mesh, options.Rename
 	rules.Subset, rules.Grow, rules.Partial, rules.Cast = options.Subset, options.Grow, options.Partial, options.Cast
 	bindings := map[int]*bind.Binding{}
-	var requests []load.Request
+	var requests [][]load.Request
 	for _, rank := range slices.Sorted(maps.Keys(templates)) {
 		if bindings[rank], err = bind.New(ctx, r.saved, templates[rank], rank, rules); err != nil {
 			return nil, fmt.Errorf("load %s: %w", r.info.URL, err)
 		}
-		requests = append(requests, bindings[rank].Requests...)
+		requests = append(requests, bindings[rank].Requests)
 	}
-	if err := r.set.Read(ctx, requests, options.Progress); err != nil {
+	if err := r.set.Read(ctx, slices.Concat(requests...), options.Progress); err != nil {
 		return nil, err
 	}
 	return func() (_ any, err error) {

@@ -134,7 +134,11 @@ func (l Layout) Validate(mesh Mesh, dims int) error {
 		return fmt.Errorf("layout %v has more dimensions than the tensor's %d", l, dims)
 	}
 	var used uint64
-	for _, axes := range append(l.Spec[:len(l.Spec):len(l.Spec)], l.Replicas) {
+	named := l.Spec
+	if l.Kind == Custom {
+		named = Spec{l.Replicas}
+	}
+	for _, axes := range named {
 		for _, name := range axes {
 			at := mesh.Index(name)
 			if at < 0 {

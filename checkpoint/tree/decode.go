@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"math/big"
+	"slices"
 	"strconv"
 
 	"github.com/waypost/waypost/checkpoint/internal/jsonscan"
@@ -14,17 +15,30 @@ import (
 // Decode builds the state that a [Flat]'s JSON and Tensors describe. A nil tensor gives nil, and a
 // PerRank value whose tensor holds no data gives PerRank{}.
 func Decode(data []byte, tensors []*tensor.Tensor) (any, error) {
-	d := decoder{jsonscan.New(data), tensors}
-	state := d.value()
-	if err := d.End(); err != nil {
-		return nil, fmt.Errorf("state tree: %w", err)
+	return decoder{jsonscan.New(data), tensors, false}.state()
+}
+
+// Parse is Flatten of what Decode returns, without building the maps: their nodes have no Value.
+func Parse(data []byte, tensors []*tensor.Tensor) (*Flat, error) {
+	state, err := decoder{jsonscan.New(data), tensors, true}.state()
+	if err != nil {
+		return nil, err
 	}
-	return state, nil
+	return Flatten(state)
 }
 
 type decoder struct {
 	*jsonscan.Scanner
 	tensors []*tensor.Tensor
+	noMaps  bool
+}
+
+func (d decoder) state() (any, error) {
+	state := d.value()
+	if err := d.End(); err != nil {
+		return nil, fmt.Errorf("state tree: %w", err)
+	}
+	return state, nil
 }
 
 func (d decoder) value() any {
@@ -34,14 +48,8 @@ func (d decoder) value() any {
 	case '[':
 		return d.list()
 	case '{':
-		var value any
-		tags := 0
-		for tag := range d.Object() {
-			value, tags = d.tagged(string(tag)), tags+1
-		}
-		if tags != 1 {
-			d.Failf("an object must have one key, which names its type")
-		}
+		value := d.tagged(d.Tag())
+		d.EndTag()
 		return value
 	}
 	switch {
@@ -61,8 +69,8 @@ func (d decoder) value() any {
 	return n
 }
 
-func (d decoder) tagged(tag string) any {
-	switch tag {
+func (d decoder) tagged(tag []byte) any {
+	switch string(tag) {
 	case "tensor":
 		if t := d.tensor(); t != nil {
 			return t
@@ -70,11 +78,7 @@ func (d decoder) tagged(tag string) any {
 	case "per_rank":
 		return d.perRank()
 	case "map":
-		m := map[string]any{}
-		for key := range d.Object() {
-			m[string(key)] = d.value()
-		}
-		return m
+		return d.mapping()
 	case "dict":
 		return d.dict()
 	case "tuple":
@@ -102,6 +106,24 @@ func (d decoder) list() []any {
 		list = append(list, d.value())
 	}
 	return list
+}
+
+func (d decoder) mapping() any {
+	var members sortedMap
+	for key := range d.Object() {
+		if len(members) == cap(members) {
+			members = slices.Grow(members, len(members)+4)
+		}
+		members = append(members, member{string(key), d.value()})
+	}
+	if d.noMaps {
+		return members
+	}
+	m := make(map[string]any, len(members))
+	for _, member := range members {
+		m[member.key] = member.value
+	}
+	return m
 }
 
 func (d decoder) dict() Dict {

@@ -31,13 +31,14 @@ type Flat struct {
 // Node is one value in a state.
 type Node struct {
 	// Name is the path joined by dots, escaped only if another path would give the same name.
-	Name    string
-	Escaped bool
-	Key     any // in the parent: a mapping's key, or a sequence's [Index]
-	Value   any // as it was given
-	Parent  int // -1 for the root
-	End     int // Nodes[i+1:End] are the descendants of node i
-	Tensor  int // index in Tensors, or -1
+	Name     string
+	Escaped  bool
+	Key      any // in the parent: a mapping's key, or a sequence's [Index]
+	Value    any // as it was given
+	Parent   int // -1 for the root
+	Position int // among the parent's children
+	End      int // Nodes[i+1:End] are the descendants of node i
+	Tensor   int // index in Tensors, or -1
 	// JSON is a plain leaf's encoding; for other nodes it only tells their type.
 	JSON []byte
 }
@@ -47,8 +48,8 @@ type Index int
 
 // Flatten takes state apart. An error names the value that cannot be stored.
 func Flatten(state any) (*Flat, error) {
-	f := &flattener{tied: map[*tensor.Tensor]int{}}
-	if err := f.add(-1, nil, state, 0); err != nil {
+	f := &flattener{tensorsAllowed: true}
+	if err := f.add(-1, 0, nil, state, 0); err != nil {
 		return nil, err
 	}
 	if err := f.separate(); err != nil {
@@ -65,7 +66,8 @@ func Flatten(state any) (*Flat, error) {
 
 type flattener struct {
 	Flat
-	tied map[*tensor.Tensor]int // nil where tensors are not allowed
+	tensorsAllowed bool
+	tied           map[*tensor.Tensor]int
 }
 
 var errTensorInside = errors.New("a key or a PerRank value must be plain; give a tensor the layout sharding.PerRank instead")
@@ -73,13 +75,13 @@ var errTensorInside = errors.New("a key or a PerRank value must be plain; give a
 // encodePlain returns the JSON of a key or a per-rank value.
 func encodePlain(value any, depth int) ([]byte, error) {
 	var f flattener
-	err := f.add(-1, nil, value, depth)
+	err := f.add(-1, 0, nil, value, depth)
 	return f.JSON, err
 }
 
-func (f *flattener) add(parent int, key, given any, depth int) error {
+func (f *flattener) add(parent, position int, key, given any, depth int) error {
 	at := len(f.Nodes)
-	f.Nodes = append(f.Nodes, Node{Name: f.join(parent, key), Key: key, Value: given, Parent: parent, Tensor: -1})
+	f.Nodes = append(f.Nodes, Node{Name: f.join(parent, key), Key: key, Value: given, Parent: parent, Position: position, Tensor: -1})
 	value, err := normal(given)
 	if err == nil && depth > MaxDepth {
 		err = fmt.Errorf("nested more than %d deep, or it contains itself", MaxDepth)
@@ -102,6 +104,9 @@ func (f *flattener) add(parent int, key, given any, depth int) error {
 		err = f.addSequence(at, `{"tuple":[`, v, `]}`, depth)
 	case map[string]any:
 		err = f.addMap(at, v, depth)
+	case sortedMap:
+		f.Nodes[at].Value = nil
+		err = f.addSorted(at, v, depth)
 	case Dict:
 		err = f.addDict(at, v, depth)
 	default:
@@ -126,8 +131,10 @@ func (f *flattener) open(at int, opening string) {
 }
 
 func (f *flattener) addTensor(at int, opening string, t *tensor.Tensor) error {
-	if f.tied == nil {
+	if !f.tensorsAllowed {
 		return f.blame(at, errTensorInside)
+	} else if f.tied == nil {
+		f.tied = make(map[*tensor.Tensor]int, cap(f.Nodes))
 	}
 	index, seen := f.tied[t]
 	if !seen {
@@ -144,7 +151,7 @@ func (f *flattener) addSequence(at int, opening string, values []any, closing st
 	f.open(at, opening)
 	for i, value := range values {
 		f.JSON = jsonscan.Comma(f.JSON, i)
-		if err := f.add(at, Index(i), value, depth+1); err != nil {
+		if err := f.add(at, i, Index(i), value, depth+1); err != nil {
 			return err
 		}
 	}
@@ -152,20 +159,36 @@ func (f *flattener) addSequence(at int, opening string, values []any, closing st
 	return nil
 }
 
-func (f *flattener) addMap(at int, m map[string]any, depth int) error {
-	keys := sortedKeys(m)
-	if slices.ContainsFunc(keys, func(key string) bool { return !utf8.ValidString(key) }) {
-		dict := make(Dict, len(keys))
-		for i, key := range keys {
-			dict[i] = Item{key, m[key]}
-		}
-		return f.addDict(at, dict, depth)
+// expect makes room for n more nodes. Growing by append alone would copy a large tree many times.
+func (f *flattener) expect(n int) {
+	if len(f.Nodes)+n > cap(f.Nodes) {
+		n = max(n, len(f.Nodes))
+		f.Nodes, f.JSON, f.Tensors = slices.Grow(f.Nodes, n), slices.Grow(f.JSON, 64*n), slices.Grow(f.Tensors, n)
 	}
-	f.Nodes = slices.Grow(f.Nodes, len(keys))
+}
+
+func (f *flattener) addMap(at int, m map[string]any, depth int) error {
+	members, valid := make(sortedMap, 0, len(m)), true
+	for key, value := range m {
+		members, valid = append(members, member{key, value}), valid && utf8.ValidString(key)
+	}
+	slices.SortFunc(members, func(a, b member) int { return strings.Compare(a.key, b.key) })
+	if valid {
+		return f.addSorted(at, members, depth)
+	}
+	dict := make(Dict, len(members))
+	for i, member := range members {
+		dict[i] = Item{member.key, member.value}
+	}
+	return f.addDict(at, dict, depth)
+}
+
+func (f *flattener) addSorted(at int, members sortedMap, depth int) error {
+	f.expect(len(members))
 	f.open(at, `{"map":{`)
-	for i, key := range keys {
-		f.JSON = append(jsonscan.AppendString(jsonscan.Comma(f.JSON, i), key), ':')
-		if err := f.add(at, key, m[key], depth+1); err != nil {
+	for i, member := range members {
+		f.JSON = append(jsonscan.AppendString(jsonscan.Comma(f.JSON, i), member.key), ':')
+		if err := f.add(at, i, member.key, member.value, depth+1); err != nil {
 			return err
 		}
 	}
@@ -174,7 +197,7 @@ func (f *flattener) addMap(at int, m map[string]any, depth int) error {
 }
 
 func (f *flattener) addDict(at int, dict Dict, depth int) error {
-	f.Nodes = slices.Grow(f.Nodes, len(dict))
+	f.expect(len(dict))
 	f.open(at, `{"dict":[`)
 	for i, item := range dict {
 		f.JSON = jsonscan.Comma(f.JSON, i)
@@ -186,7 +209,7 @@ func (f *flattener) addDict(at int, dict Dict, depth int) error {
 			f.JSON = append(f.JSON, key...)
 		}
 		f.JSON = append(f.JSON, ',')
-		if err := f.add(at, item.Key, item.Value, depth+1); err != nil {
+		if err := f.add(at, i, item.Key, item.Value, depth+1); err != nil {
 			return err
 		}
 	}

@@ -17,7 +17,6 @@ package tree
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"math/big"
 	"reflect"
 	"slices"
@@ -41,10 +40,18 @@ type Tuple []any
 // It restores only on as many ranks as saved it. For a tensor, use the layout sharding.PerRank.
 type PerRank struct{ Value any }
 
+// sortedMap is a map[string]any in the order of its JSON.
+type sortedMap []member
+
+type member struct {
+	key   string
+	value any
+}
+
 // normal converts the top level of value to one of the types that a restore returns.
 func normal(value any) (any, error) {
 	switch v := value.(type) {
-	case nil, bool, int, float64, string, []byte, []any, map[string]any, Dict, Tuple, PerRank:
+	case nil, bool, int, float64, string, []byte, []any, map[string]any, sortedMap, Dict, Tuple, PerRank:
 		return value, nil
 	case *tensor.Tensor:
 		if v == nil {
@@ -111,10 +118,4 @@ func normalMap(v reflect.Value) any {
 		return cmp.Or(len(x)-len(y), cmp.Compare(x, y))
 	})
 	return dict
-}
-
-func sortedKeys(m map[string]any) []string {
-	keys := slices.AppendSeq(make([]string, 0, len(m)), maps.Keys(m))
-	slices.Sort(keys)
-	return keys
 }

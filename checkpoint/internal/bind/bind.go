@@ -41,11 +41,7 @@ func Describe(set *load.Set) (*Saved, error) {
 		described[i] = tensor.Tensor{DType: t.DType, Shape: t.Shape, Layout: t.Layout}
 		tensors[i] = &described[i]
 	}
-	state, err := tree.Decode(set.Tree, tensors)
-	if err != nil {
-		return nil, set.Inconsistent("%v", err)
-	}
-	flat, err := tree.Flatten(state)
+	flat, err := tree.Parse(set.Tree, tensors)
 	if err != nil {
 		return nil, set.Inconsistent("%v", err)
 	}

@@ -20,27 +20,42 @@ func (b *Binding) Finish() (any, error) {
 	if err != nil {
 		return nil, b.set.Inconsistent("%v", err)
 	}
-	plain := slices.DeleteFunc(b.slots, func(s slot) bool {
-		t, _ := b.template.Nodes[s.node].Value.(*tensor.Tensor)
-		return t != nil || s.saved < 0 || s.node == 0 && !isPointer(b.template.Nodes[0].Value)
-	})
-	if len(plain) == 0 {
-		return state, nil
-	}
-	restored, err := tree.Flatten(state)
-	if err != nil {
-		return nil, b.set.Inconsistent("%v", err)
-	}
-	for _, s := range plain {
-		if err := b.put(s, restored.Nodes[s.saved].Value); err != nil {
-			return nil, mismatch("%q: %w", b.template.Nodes[s.node].Name, err)
+	var restored []any // by saved node
+	for _, s := range b.slots {
+		node := &b.template.Nodes[s.node]
+		if t, _ := node.Value.(*tensor.Tensor); t != nil || s.saved < 0 || s.node == 0 && !isPointer(node.Value) {
+			continue
+		}
+		if restored == nil {
+			restored = make([]any, len(b.saved.Nodes))
+			restored[0] = state
+		}
+		if err := b.put(node, b.valueAt(restored, s.saved)); err != nil {
+			return nil, mismatch("%q: %w", node.Name, err)
 		}
 	}
 	return state, nil
 }
 
-func (b *Binding) put(s slot, value any) error {
-	node := &b.template.Nodes[s.node]
+// valueAt returns saved node i of the restored tree, whose root is known[0].
+func (b *Binding) valueAt(known []any, i int) any {
+	if i == 0 || known[i] != nil {
+		return known[i]
+	}
+	switch node := &b.saved.Nodes[i]; parent := b.valueAt(known, node.Parent).(type) {
+	case map[string]any:
+		known[i] = parent[node.Key.(string)]
+	case tree.Dict:
+		known[i] = parent[node.Position].Value
+	case tree.Tuple:
+		known[i] = parent[node.Position]
+	case []any:
+		known[i] = parent[node.Position]
+	}
+	return known[i]
+}
+
+func (b *Binding) put(node *tree.Node, value any) error {
 	given := node.Value
 	if holder, isPerRank := given.(tree.PerRank); isPerRank && isPointer(holder.Value) {
 		if saved, isPerRank := value.(tree.PerRank); isPerRank {
@@ -56,13 +71,13 @@ func (b *Binding) put(s slot, value any) error {
 		parent = parent.Elem()
 	}
 	if dict, isDict := parent.Interface().(tree.Dict); isDict {
-		dict[s.position].Value = value
+		dict[node.Position].Value = value
 		return nil
 	}
 	if parent.Kind() == reflect.Map {
 		return assignItem(parent, tree.Item{Key: node.Key, Value: value})
 	}
-	return assign(parent.Index(s.position), value)
+	return assign(parent.Index(node.Position), value)
 }
 
 // assign stores a restored value in a variable of any type that could have been saved as it.

@@ -15,9 +15,8 @@ import (
 // slot is a place in the template that takes one saved value: a tensor, a pointer, a PerRank, or
 // a largest subtree with none of them.
 type slot struct {
-	node     int
-	position int // among its parent's children
-	saved    int // the saved node that it takes, or -1
+	node  int
+	saved int // the saved node that it takes, or -1
 }
 
 // match pairs a template's slots with saved nodes.
@@ -70,18 +69,12 @@ func (m *match) findSlots() {
 			open[nodes[i].Parent] = true
 		}
 	}
-	m.slots = make([]slot, 0, len(m.template.Tensors))
-	var visit func(i, position int)
-	visit = func(i, position int) {
+	m.slots = make([]slot, 0, len(m.template.Tensors)+64)
+	for i := 0; i < len(nodes); i++ {
 		if !open[i] {
-			m.slots = append(m.slots, slot{i, position, -1})
-			return
-		}
-		for child, n := i+1, 0; child < nodes[i].End; child, n = nodes[child].End, n+1 {
-			visit(child, n)
+			m.slots, i = append(m.slots, slot{i, -1}), nodes[i].End-1
 		}
 	}
-	visit(0, 0)
 }
 
 func (m *match) pair() error {

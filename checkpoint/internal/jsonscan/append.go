@@ -10,7 +10,9 @@ func AppendString[T string | []byte](b []byte, text T) []byte {
 	b = append(b, '"')
 	start := 0
 	for i := range len(text) {
-		if c := text[i]; c == '"' || c == '\\' {
+		if c := text[i]; ordinary[c] {
+			continue
+		} else if c == '"' || c == '\\' {
 			b, start = append(append(b, text[start:i]...), '\\'), i
 		} else if c < ' ' {
 			b, start = fmt.Appendf(append(b, text[start:i]...), `\u%04x`, c), i+1

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
+	"slices"
 	"strconv"
 	"unicode/utf8"
 )
@@ -71,14 +72,7 @@ func (s *Scanner) expect(c byte) {
 }
 
 // Word consumes the literal word (null, true or false) if it is next.
-func (s *Scanner) Word(word string) bool {
-	s.Peek()
-	found := bytes.HasPrefix(s.data[s.at:], []byte(word))
-	if found {
-		s.at += len(word)
-	}
-	return found
-}
+func (s *Scanner) Word(word string) bool { return s.Skip([]byte(word)) }
 
 // open enters an array or object and reports whether it has a first member.
 func (s *Scanner) open(opening, closing byte) bool {
@@ -117,11 +111,43 @@ func (s *Scanner) Object() iter.Seq[[]byte] {
 	}
 }
 
+// Tag enters an object of one member and returns its key. EndTag follows the value.
+func (s *Scanner) Tag() []byte {
+	if !s.open('{', '}') {
+		s.Failf("expected a key")
+	}
+	return s.key()
+}
+
+// EndTag leaves the object that Tag entered.
+func (s *Scanner) EndTag() {
+	s.expect('}')
+	s.depth--
+}
+
+// Skip consumes text if exactly that is next. It is quicker than parsing a value seen before.
+func (s *Scanner) Skip(text []byte) bool {
+	s.Peek()
+	found := len(text) > 0 && bytes.HasPrefix(s.data[s.at:], text)
+	if found {
+		s.at += len(text)
+	}
+	return found
+}
+
 func (s *Scanner) key() []byte {
 	key := s.Text()
 	s.expect(':')
 	return key
 }
+
+// ordinary tells the bytes that stand for themselves in a string and need no check.
+var ordinary = func() (table [256]bool) {
+	for c := ' '; c < utf8.RuneSelf; c++ {
+		table[c] = c != '"' && c != '\\'
+	}
+	return table
+}()
 
 // Text reads a string. The result may share the document's memory.
 func (s *Scanner) Text() []byte {
@@ -129,6 +155,7 @@ func (s *Scanner) Text() []byte {
 	start, escapes, others, wide := s.at, false, false, false
 	for i := start; i < len(s.data); i++ {
 		switch c := s.data[i]; {
+		case ordinary[c]:
 		case c == '"':
 			s.at = i + 1
 			return s.unescape(start, escapes, others, wide)
@@ -157,7 +184,7 @@ func (s *Scanner) unescape(start int, escapes, notOnlyQuotes, wide bool) []byte 
 		s.Fail(json.Unmarshal(s.data[start-1:s.at], &text))
 		return []byte(text)
 	case escapes:
-		return bytes.ReplaceAll(raw, []byte(`\`), nil)
+		return slices.DeleteFunc(bytes.Clone(raw), func(c byte) bool { return c == '\\' })
 	}
 	return raw
 }

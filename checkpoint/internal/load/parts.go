@@ -32,7 +32,7 @@ func (s *Set) Writer(t *manifest.Tensor, rank int) int {
 // For regular layouts it reads only the headers of the files that can hold them.
 func (s *Set) Locate(ctx context.Context, queries []Query) ([][]Part, error) {
 	writers := make([][]int, len(queries))
-	var files []int
+	files := make([]int, 0, len(queries))
 	for i, q := range queries {
 		t := &s.Tensors[q.Tensor]
 		switch {
@@ -42,6 +42,8 @@ func (s *Set) Locate(ctx context.Context, queries []Query) ([][]Part, error) {
 			if err := s.indexCustom(ctx); err != nil {
 				return nil, err
 			}
+		case i > 0 && q.Box.Equal(queries[i-1].Box) && alike(t, &s.Tensors[queries[i-1].Tensor]):
+			writers[i] = writers[i-1]
 		default:
 			writers[i] = t.Layout.Spec.Holders(s.Mesh, t.Shape, q.Box)
 			for j, holder := range writers[i] {
@@ -54,10 +56,10 @@ func (s *Set) Locate(ctx context.Context, queries []Query) ([][]Part, error) {
 			files = s.appendCandidates(files, q.Tensor, rank)
 		}
 	}
+	located, pool := make([][]Part, len(queries)), make([]Part, 0, len(files))
 	if err := s.headers(ctx, files); err != nil {
 		return nil, err
 	}
-	located, pool := make([][]Part, len(queries)), make([]Part, 0, len(files))
 	for i, q := range queries {
 		first := len(pool)
 		if t := &s.Tensors[q.Tensor]; s.irregular(t) {
@@ -77,6 +79,11 @@ func (s *Set) Locate(ctx context.Context, queries []Query) ([][]Part, error) {
 		located[i] = pool[first:len(pool):len(pool)]
 	}
 	return located, nil
+}
+
+// alike reports whether two tensors are stored by the same ranks in the same boxes.
+func alike(a, b *manifest.Tensor) bool {
+	return a.Replica == b.Replica && slices.Equal(a.Shape, b.Shape) && a.Layout.Equal(b.Layout)
 }
 
 // ShapeOn returns the shape of rank's copy of a per-rank tensor.

@@ -39,7 +39,15 @@ func (s *Set) Read(ctx context.Context, requests []Request, progress func(bytes 
 	if err != nil {
 		return err
 	}
-	targets := map[int][]datafile.Target{}
+	counts, targets := map[int]int{}, map[int][]datafile.Target{}
+	for _, parts := range located {
+		for _, part := range parts {
+			counts[part.File]++
+		}
+	}
+	for file, count := range counts {
+		targets[file] = make([]datafile.Target, 0, count)
+	}
 	for i, r := range requests {
 		if *r.Data == nil {
 			*r.Data = make([]byte, r.DType.Bytes(r.Box.Elements()))

@@ -140,6 +140,8 @@ func Decode(url string, data []byte) (*Manifest, error) {
 func decodeTensors(s *jsonscan.Scanner, about int) []Tensor {
 	tensors := make([]Tensor, 0, about)
 	layouts := map[string]*sharding.Layout{}
+	var last *sharding.Layout
+	var lastText []byte
 	for range s.Array() {
 		var t Tensor
 		for key := range s.Object() {
@@ -153,14 +155,15 @@ func decodeTensors(s *jsonscan.Scanner, about int) []Tensor {
 			case "replica":
 				t.Replica = s.Int()
 			case "sharding":
-				raw := s.Raw()
-				layout := layouts[string(raw)]
-				if layout == nil {
-					s.Fail(json.Unmarshal(raw, &t.Layout))
-					layouts[string(raw)] = new(t.Layout)
-				} else {
-					t.Layout = *layout
+				if !s.Skip(lastText) {
+					lastText = s.Raw()
+					if last = layouts[string(lastText)]; last == nil {
+						last = new(sharding.Layout)
+						s.Fail(json.Unmarshal(lastText, last))
+						layouts[string(lastText)] = last
+					}
 				}
+				t.Layout = *last
 			default:
 				s.Raw()
 			}

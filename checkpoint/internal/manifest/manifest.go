@@ -112,7 +112,7 @@ type Tensor struct {
 
 // validate makes sure that nothing in m leads a reader outside the folder or out of bounds.
 func (m *Manifest) validate() error {
-	names := make(map[string]bool, len(m.Tensors))
+	names := make(map[string]bool, len(m.Files))
 	for _, f := range m.Files {
 		switch {
 		case f.Name == "" || f.Name[0] == '.' || strings.ContainsAny(f.Name, "/\\\x00") || names[f.Name]:
@@ -123,16 +123,11 @@ func (m *Manifest) validate() error {
 		}
 		names[f.Name] = true
 	}
-	clear(names)
 	for _, t := range m.Tensors {
 		described := tensor.Tensor{DType: t.DType, Shape: t.Shape, Layout: t.Layout}
 		if err := described.Validate(m.Mesh); err != nil {
 			return fmt.Errorf("tensor %.80q: %w", t.Name, err)
 		}
-		if names[t.Name] {
-			return fmt.Errorf("tensor %.80q appears twice", t.Name)
-		}
-		names[t.Name] = true
 	}
 	return nil
 }

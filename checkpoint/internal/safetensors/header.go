@@ -2,6 +2,7 @@
 package safetensors
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"errors"
@@ -107,7 +108,7 @@ func Decode(start []byte) (*Header, map[string]int, error) {
 	} else if size != len(start) {
 		return nil, nil, fmt.Errorf("the header has %d bytes and claims %d", len(start), size)
 	}
-	h := &Header{Metadata: map[string]string{}, Entries: make([]Entry, 0, len(start)/160)}
+	h := &Header{Metadata: map[string]string{}, Entries: make([]Entry, 0, bytes.Count(start, []byte(`"data_offsets"`)))}
 	var info []byte
 	s := jsonscan.New(start[8:])
 	for name := range s.Object() {
@@ -183,8 +184,12 @@ func (h *Header) index() (map[string]int, error) {
 
 func (h *Header) decodeOffsets(info []byte, index map[string]int) error {
 	s := jsonscan.New(info)
+	i, known := -1, false
 	for name := range s.Object() {
-		i, known := index[string(name)]
+		// The entries usually come in the same order.
+		if i, known = i+1, true; i >= len(h.Entries) || h.Entries[i].Name != string(name) {
+			i, known = index[string(name)]
+		}
 		for key := range s.Object() {
 			if !known || string(key) != "saved_offsets" {
 				s.Raw()
