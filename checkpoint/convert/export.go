@@ -63,7 +63,7 @@ func Export(ctx context.Context, source *Source, dir string, options ExportOptio
 		return Exported{}, err
 	}
 	done.URL = store.URL("")
-	w := newFileWriter(store, options.Progress.Of(done.Bytes))
+	w := fileWriter{store: store, progress: options.Progress.Of(done.Bytes), window: make([]byte, 0, min(windowSize, done.Bytes))}
 	for _, f := range files {
 		err := w.write(ctx, f)
 		if !errors.Is(err, storage.ErrExist) { // then the file is somebody else's

@@ -54,10 +54,6 @@ type fileWriter struct {
 	pieces   []piece
 }
 
-func newFileWriter(store storage.Store, progress func(int64)) *fileWriter {
-	return &fileWriter{store: store, progress: progress, window: make([]byte, 0, windowSize)}
-}
-
 func (w *fileWriter) write(ctx context.Context, f file) error {
 	if f.items == nil {
 		return w.store.Put(ctx, f.name, f.text)

@@ -1,0 +1,110 @@
+package convert_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/waypost/waypost/checkpoint/convert"
+	"github.com/waypost/waypost/checkpoint/internal/safetensors"
+	"github.com/waypost/waypost/checkpoint/tensor"
+	"github.com/waypost/waypost/sharding"
+)
+
+// file returns a safetensors file of one U8 vector, or of the part of one that starts at offset.
+func file(name, data string, offset int) string {
+	header := safetensors.Header{Sharded: offset > 0}
+	header.Add(name, tensor.U8, sharding.Box{Offset: []int{offset}, Shape: []int{len(data)}})
+	head, _ := header.Encode(8)
+	return string(head) + data
+}
+
+func folder(t testing.TB, files map[string]string) string {
+	dir := t.TempDir()
+	for name, text := range files {
+		must(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+	}
+	return dir
+}
+
+const (
+	first, second = "model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"
+	indexName     = "model.safetensors.index.json"
+	bothIndexed   = `{"weight_map": {"a": "` + first + `", "b": "` + second + `"}}`
+	zip           = "PK\x03\x04 and the rest of an archive"
+)
+
+func TestForeignFolders(t *testing.T) {
+	a, b := file("a", "12", 0), file("b", "345", 0)
+	for name, c := range map[string]struct {
+		files map[string]string
+		at    string
+		want  string // "NAME=DATA ..."
+	}{
+		"one file":         {map[string]string{"weights": a, "other.safetensors": b}, "weights", "a=12"},
+		"the usual name":   {map[string]string{"model.safetensors": a, "consolidated.safetensors": a, "pytorch_model.bin": zip}, "", "a=12"},
+		"an index":         {map[string]string{first: a, second: b, indexName: "\ufeff" + bothIndexed + "\r\n", "extra.safetensors": a}, "", "a=12 b=345"},
+		"the index itself": {map[string]string{first: a, second: b, "x.safetensors.index.json": bothIndexed}, "x.safetensors.index.json", "a=12 b=345"},
+		"no index":         {map[string]string{first: a, second: b, "._" + first: "from macOS"}, "", "a=12 b=345"},
+		"Python's JSON":    {map[string]string{"model.safetensors": a, "config.json": `{"limit": [0.0, Infinity]}`}, "", "a=12"},
+		"shards": {map[string]string{
+			"shard-00001-model-00001-of-00001.safetensors": a, "shard-00002-model-00001-of-00001.safetensors": file("a", "6", 2),
+		}, "", "a=126"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			want := map[string]*tensor.Tensor{}
+			for pair := range strings.FieldsSeq(c.want) {
+				want[pair[:1]] = tensor.Of([]byte(pair[2:]), len(pair)-2)
+			}
+			source := open(t, filepath.Join(folder(t, c.files), c.at))
+			wantTensors(t, copyTo(t, source, convert.CopyOptions{}), want)
+			if got := source.Metadata()[convert.ConfigKey]; got != c.files["config.json"] {
+				t.Errorf("got the configuration %q", got)
+			}
+		})
+	}
+}
+
+func TestBadFoldersAreRefusedByName(t *testing.T) {
+	a, b := file("a", "12", 0), file("b", "345", 0)
+	for _, c := range []struct {
+		files    map[string]string
+		at, want string
+	}{
+		{map[string]string{"pytorch_model.bin": zip}, "", "pytorch_model.bin is a pickle"},
+		{map[string]string{"old.pt": "\x80\x02\x8a\x0alegacy format"}, "old.pt", "save_file"},
+		{map[string]string{"model.safetensors": zip}, "", "model.safetensors is a pickle"},
+		{map[string]string{"__0_0.distcp": zip, ".metadata": ""}, "", "HuggingFaceStorageWriter"},
+		{map[string]string{"model.safetensors": "version https://git-lfs.github.com/spec/v1\n"}, "", "git lfs pull"},
+		{map[string]string{"model.safetensors": a[:len(a)-1]}, "", "model.safetensors is damaged"},
+		{map[string]string{"model.safetensors": ""}, "", "model.safetensors is damaged"},
+		{map[string]string{"model.safetensors": a, "config.json": "{"}, "", "config.json: unexpected end"},
+		{map[string]string{first: a}, "", second + " is missing"},
+		{map[string]string{first: a, indexName: bothIndexed}, "", second + " is damaged: it is missing"},
+		{map[string]string{first: a, second: file("c", "1", 0), indexName: bothIndexed}, "", second + ` lacks "b"`},
+		{map[string]string{first: a, second: b, indexName: `{}`}, "", "has no weight_map"},
+		{map[string]string{indexName: `{"weight_map": {"a": "../a.safetensors"}}`}, "", "not a name inside"},
+		{map[string]string{"x.safetensors": a, "y.safetensors": a}, "", `"a": `},
+		{map[string]string{"x.safetensors": a, "y.safetensors": file("a", "1", 5)}, "", `"a": `},
+		{map[string]string{"tokens.bin": "not a model"}, "", "no checkpoint"},
+	} {
+		_, err := convert.Open(t.Context(), filepath.Join(folder(t, c.files), c.at))
+		if err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("got %v, want %q", err, c.want)
+		}
+	}
+}
+
+func FuzzOpen(f *testing.F) {
+	f.Add(bothIndexed, file("b", "345", 0))
+	f.Add(bothIndexed, file("a", "345", 2))
+	f.Add("{}", zip)
+	f.Fuzz(func(t *testing.T, index, data string) {
+		dir := folder(t, map[string]string{indexName: index, first: file("a", "12", 0), second: data})
+		if source, err := convert.Open(t.Context(), dir); err == nil {
+			defer source.Close()
+			must(t, source.Verify(t.Context(), nil))
+		}
+	})
+}
