@@ -1,0 +1,97 @@
+package train_test
+
+import (
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/waypost/waypost/internal/jobtest"
+	"github.com/waypost/waypost/internal/observe"
+	"github.com/waypost/waypost/storage/gcstest"
+)
+
+func uploadsTensors(r gcstest.Request) bool {
+	return r.Kind == gcstest.Upload && strings.Contains(r.Object, ".safetensors")
+}
+
+func says(text string) func(observe.Event) bool {
+	return func(e observe.Event) bool { return strings.Contains(e.Line, text) }
+}
+
+func TestFailedSavesInABucket(t *testing.T) {
+	bucket := gcstest.Start(t)
+	var denied atomic.Bool
+	bucket.Inject(func(r gcstest.Request) gcstest.Fault {
+		if denied.Load() && uploadsTensors(r) {
+			return gcstest.Forbidden
+		}
+		return gcstest.Pass
+	})
+	out := bucket.URL("run")
+	job := jobtest.Start(t, jobtest.Tiny(out, "checkpoint.every=10", "checkpoint.keep=1")...)
+	job.Await("checkpoint")
+
+	denied.Store(true)
+	job.Await("warning", says("training goes on"), says("403"))
+	denied.Store(false)
+	job.Await("checkpoint", jobtest.From(job.Last("step").Step+1))
+
+	denied.Store(true)
+	job.Await("warning", says("training goes on"))
+	jobtest.Signal(t, job.PID(), syscall.SIGTERM)
+	saved := job.Exits(1).Last("checkpoint").Step
+	job.Says("403", fmt.Sprintf("the checkpoint of step %d is intact", saved))
+	jobtest.Run(t, 1, jobtest.Tiny(out, fmt.Sprint("train.steps=", saved+2))...).Says("the 2 steps after it are lost")
+
+	denied.Store(false)
+	jobtest.Run(t, 0, jobtest.Tiny(out, fmt.Sprint("train.steps=", saved+2), "mesh.fsdp=2")...)
+	jobtest.Undisturbed(t, out, saved+2)
+}
+
+// holdUploads keeps the tensors of step 5 from the bucket, and returns a channel that tells when
+// some have arrived.
+func holdUploads(bucket *gcstest.Server) <-chan struct{} {
+	arrived := make(chan struct{}, 100)
+	bucket.Inject(func(r gcstest.Request) gcstest.Fault {
+		if uploadsTensors(r) && strings.Contains(r.Object, "step-00000005-") {
+			arrived <- struct{}{}
+			return gcstest.Stall
+		}
+		return gcstest.Pass
+	})
+	return arrived
+}
+
+func TestPreemptionDoesNotQueueBehindASlowSave(t *testing.T) {
+	bucket := gcstest.Start(t)
+	out := bucket.URL("run")
+	holdUploads(bucket)
+	job := jobtest.Start(t, jobtest.Tiny(out, "checkpoint.every=5", "--grace=1h")...)
+	job.Await("step", jobtest.From(10)) // and there it waits for its buffer
+	jobtest.Signal(t, job.PID(), syscall.SIGTERM)
+	job.Await("warning", says("gave up the save of step 5"))
+	jobtest.Undisturbed(t, out, preempted(t, job, out))
+}
+
+func TestGraceShorterThanTheSave(t *testing.T) {
+	t.Setenv("WAYPOST_GCS_LEASE", "2s")
+	bucket := gcstest.Start(t)
+	out := bucket.URL("run")
+	jobtest.Run(t, 0, jobtest.Tiny(out, "train.steps=2", "--grace=1us")...).Says("leaves only 1µs")
+
+	arrived := holdUploads(bucket)
+	job := jobtest.Start(t, jobtest.Tiny(out, "checkpoint.every=5")...)
+	job.Await("step", jobtest.From(10))
+	<-arrived
+	jobtest.Signal(t, -job.PID(), syscall.SIGKILL)
+	job.Wait()
+
+	// The successor takes the dead job's lease over by itself.
+	bucket.Inject(nil)
+	if start := jobtest.Run(t, 0, jobtest.Tiny(out, "train.steps=8", "checkpoint.every=5")...).Last("start"); start.Step != 2 {
+		t.Errorf("resumed from step %d, want 2", start.Step)
+	}
+	jobtest.Undisturbed(t, out, 8)
+}
