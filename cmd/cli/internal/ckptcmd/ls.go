@@ -24,24 +24,31 @@ func lsCommand() *cobra.Command {
 		Short: "List checkpoints, in commit order",
 		Long: `List checkpoints, in commit order: the last is the one that a job resumes from.
 
---where and --sort take step, age, bytes, reason, pinned, finite, or a metric's name.`,
+--where and --sort take step, age, bytes, reason, pinned, finite, or a metric's name.
+
+With --coordinator, --job or --watch, the list comes from a coordinator's catalog in place of
+storage, across jobs, and OUT is optional.`,
 		Example: `  waypost ckpt ls run
   waypost ckpt ls run --where 'step>=1000' --where 'age<2h'
   waypost ckpt ls gs://bucket/run --where reason=preemption --json
-  waypost ckpt ls run --sort loss --limit 1`,
-		Args: ui.Args("OUT"),
+  waypost ckpt ls run --sort loss --limit 1
+  waypost ckpt ls --coordinator a:7070 --job gpt2 --watch --json`,
 	}
 	var query inspect.Query
 	cmd.Flags().StringArrayVar(&query.Where, "where", nil, "keep those that meet a `CONDITION`, such as 'loss<2.5'; may be repeated")
 	cmd.Flags().StringVar(&query.Sort, "sort", "", "order by a `FIELD`, lowest first")
 	cmd.Flags().BoolVar(&query.Reverse, "reverse", false, "reverse the order")
 	limit := cmd.Flags().Uint16("limit", 0, "show only the first `N`")
+	catalog := addCatalogFlags(cmd)
 	return withRun(cmd, func(ctx context.Context, c *call) error {
+		query.Limit = int(*limit)
+		if catalog.given() {
+			return catalog.list(ctx, c, query)
+		}
 		all, err := checkpoint.List(ctx, c.args[0])
 		if err != nil {
 			return err
 		}
-		query.Limit = int(*limit)
 		infos, err := query.Apply(all, time.Now())
 		if err != nil {
 			return ui.Usage(err)

@@ -1,6 +1,7 @@
 package connect
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,11 +57,18 @@ func (f *Flags) listJobs(ctx context.Context) (found []Found, err error) {
 
 // Job finds the running job of that name, or else the latest that has ended. An empty name matches any.
 func (f *Flags) Job(ctx context.Context, name string, warn func(error)) (Found, error) {
+	return f.JobAt(ctx, name, "", warn)
+}
+
+// JobAt is Job among those that write to output, unless that is empty.
+func (f *Flags) JobAt(ctx context.Context, name, output string, warn func(error)) (Found, error) {
 	all, err := f.Jobs(ctx, warn)
 	if err != nil {
 		return Found{}, err
 	}
-	named := slices.DeleteFunc(slices.Clone(all), func(job Found) bool { return name != "" && job.Name != name })
+	named := slices.DeleteFunc(slices.Clone(all), func(job Found) bool {
+		return cmp.Or(name, job.Name) != job.Name || cmp.Or(output, job.Output) != job.Output
+	})
 	running := slices.DeleteFunc(slices.Clone(named), func(job Found) bool { return job.End != nil })
 	switch {
 	case len(running) == 1:
@@ -69,6 +77,8 @@ func (f *Flags) Job(ctx context.Context, name string, warn func(error)) (Found, 
 		return Found{}, fmt.Errorf("%d jobs match; choose one:%s", len(running), f.choices(running))
 	case len(named) > 0:
 		return named[len(named)-1], nil
+	case len(all) > 0 && output != "":
+		return Found{}, fmt.Errorf("no such job writes to %s", output)
 	case len(all) > 0:
 		return Found{}, fmt.Errorf("no job is named %q; the latest are:%s", name, f.choices(all[max(0, len(all)-10):]))
 	case len(f.Addresses) > 0:

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/waypost/waypost/checkpoint"
 	"github.com/waypost/waypost/cmd/cli"
 	"github.com/waypost/waypost/coordinator"
 	"github.com/waypost/waypost/coordinator/server"
@@ -142,7 +144,9 @@ func TestJobsOnThisHost(t *testing.T) {
 	logs := s.start("job logs -f --job gpt2")
 	logs.after("here: hello")
 
+	watch := s.start("ckpt ls --watch --json --limit 2")
 	s.run("job save", 0, "saved step 10 to /first/10")
+	watch.after(`"url":"/first/10"`)
 	s.run("job status gpt2", 0, "7/300", "0-1 (41), 2 (42)", "step 10", "generation 1 began")
 	s.run("job status --json", 0, `"loss":null`, `"step":7`, `"action":"save"`, `"pid":42`)
 	s.run("job status --job other", 1, `no job is named "other"`, "gpt2")
@@ -150,6 +154,8 @@ func TestJobsOnThisHost(t *testing.T) {
 
 	second, _, cancelled := embedded("/second")
 	s.run("job ls", 0, "/first", "/second")
+	s.run("ckpt ls /first --job gpt2", 0, "/first/10")
+	s.run("ckpt ls /third --watch", 1, "no such job writes to /third")
 	s.run("job cancel --job gpt2", 1, "2 jobs match", "--coordinator "+second)
 	s.run("job cancel --coordinator "+second, 0)
 	s.run("job cancel --coordinator @absent"+second, 1, "has exited")
@@ -161,7 +167,29 @@ func TestJobsOnThisHost(t *testing.T) {
 		t.Errorf("the first job's end is %+v", end)
 	}
 	logs.after("goodbye")
-	must(0, logs.Wait())
+	watch.after(`"step":20`)
+	must(0, errors.Join(logs.Wait(), watch.Wait()))
+}
+
+// A job on this host takes its catalog along, so the watcher gets the last commit from storage.
+func TestWatchOutlivesItsJob(t *testing.T) {
+	s := newShell(t)
+	node, out := must(server.Embed(server.EmbedOptions{})), must(filepath.Abs("out"))
+	defer node.Close()
+	session, _ := join(t.Context(), coordinator.Options{Addresses: []string{node.LocalAddress()}}, "gpt2", out)
+	manager := must(checkpoint.NewManager(t.Context(), out, checkpoint.Options{}))
+	defer manager.Close()
+	state := map[string]any{"rate": 0.5}
+	first := must(manager.Save(t.Context(), 1, state, checkpoint.SaveOptions{}))
+	must(0, session.Record(t.Context(), coordinator.Checkpoint{Step: 1, URL: first.URL}))
+	watch := s.start("ckpt ls out --watch")
+	watch.after("step 1 ")
+	must(manager.Save(t.Context(), 2, state, checkpoint.SaveOptions{}))
+	must(0, node.Close())
+	if rest := watch.after("step "); !strings.HasPrefix(rest, "2 ") {
+		t.Errorf("the next line is of step %s", rest)
+	}
+	must(0, watch.Wait())
 }
 
 func TestCluster(t *testing.T) {
@@ -203,6 +231,9 @@ func TestCluster(t *testing.T) {
 	s.run("coordinator snapshot"+at, 0)
 	s.run("coordinator backup backup"+at, 0)
 	s.run("job ls --secret-file viewer"+at, 0, "gpt2")
+	s.run("ckpt ls --secret-file viewer --where step>=10"+at, 0, "gpt2", "/out/10")
+	s.run("ckpt ls --json --where step>10"+at, 0, "[]")
+	s.run("ckpt ls --sort loss"+at, 2, "only step, age, bytes and reason")
 	s.run("job cancel --secret-file viewer"+at, 1, "read-only")
 	s.run("job ls --secret-file other"+at, 1, "another secret")
 
