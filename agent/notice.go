@@ -57,8 +57,10 @@ func (h *Host) notify(notice preemption.Notice) {
 	_ = h.Session.Notice(h.ctx, notice)
 }
 
-// announceNotices emits an event whenever the job has a new notice to serve, whichever host got it.
+// announceNotices emits an event whenever the job has a new notice to serve, whichever host got it,
+// and when the step to stop at is decided.
 func (h *Host) announceNotices() {
+	var announced uint64 // a round
 	for pending := false; ; {
 		view, changed := h.Session.View()
 		if view.End != nil {
@@ -68,6 +70,10 @@ func (h *Host) announceNotices() {
 			h.Emit(event.Notice{Source: view.Notice.Source, Deadline: view.Notice.Deadline})
 		}
 		pending = view.Notice != nil
+		if round := view.Round; round != nil && round.Decided && round.Action != coordinator.Save && round.ID != announced {
+			announced = round.ID
+			h.Emit(event.Sync{Step: round.Step})
+		}
 		select {
 		case <-changed:
 		case <-h.ctx.Done():

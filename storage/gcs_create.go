@@ -8,6 +8,8 @@ import (
 	"maps"
 
 	cloud "cloud.google.com/go/storage"
+
+	"github.com/waypost/waypost/internal/tap"
 )
 
 const (
@@ -33,7 +35,7 @@ func (s *gcs) write(ctx context.Context, name string, replace int64, metadata ma
 	object := s.object(name).If(cloud.Conditions{DoesNotExist: replace == 0, GenerationMatch: replace})
 	var got *cloud.ObjectAttrs
 
-	err := s.retry(ctx, func(ctx context.Context) (err error) {
+	err := s.retryAs(ctx, tap.Write, name, func(ctx context.Context) (err error) {
 		got, err = send(ctx, object, want)
 		return err
 	})

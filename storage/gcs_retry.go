@@ -12,17 +12,25 @@ import (
 
 	cloud "cloud.google.com/go/storage"
 	"google.golang.org/api/googleapi"
+
+	"github.com/waypost/waypost/internal/tap"
+	"github.com/waypost/waypost/storage/internal/probe"
 )
 
 // retry repeats an idempotent request until it succeeds, fails for good, or s.timeout is over.
 // The client's own retries are off, since they wait forever on a request that stalls. Here the
 // first attempt gets an eighth of the time, and each that runs out doubles it for the next.
 func (s *gcs) retry(ctx context.Context, request func(context.Context) error) error {
+	return s.retryAs(ctx, tap.Request, "", request)
+}
+
+// retryAs is retry, and says what a drill is told of each attempt.
+func (s *gcs) retryAs(ctx context.Context, op tap.Op, name string, request func(context.Context) error) error {
 	deadline := time.Now().Add(s.timeout)
 	patience, pause := s.timeout/8, 20*time.Millisecond
 	for attempts := 1; ; attempts++ {
 		attempt, cancel := context.WithTimeout(ctx, min(patience, time.Until(deadline)))
-		err := request(attempt)
+		err := probe.Drill(attempt, op, s.URL(name), func() error { return request(attempt) })
 		stalled := attempt.Err() != nil
 		cancel()
 		switch {

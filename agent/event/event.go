@@ -91,6 +91,11 @@ type Notice struct {
 	Deadline time.Time `json:"deadline,omitzero"`
 }
 
+// Sync names the step at which all ranks have agreed to save and stop.
+type Sync struct {
+	Step int64 `json:"step"`
+}
+
 // Recovering reports the first cause of a failure that the job carries on from.
 type Recovering struct {
 	Cause string `json:"cause"`
@@ -119,6 +124,7 @@ func (Step) Kind() string       { return "step" }
 func (Checkpoint) Kind() string { return "checkpoint" }
 func (Changed) Kind() string    { return "changed" }
 func (Notice) Kind() string     { return "notice" }
+func (Sync) Kind() string       { return "sync" }
 func (Recovering) Kind() string { return "recovering" }
 func (Warning) Kind() string    { return "warning" }
 func (Output) Kind() string     { return "output" }
@@ -156,6 +162,7 @@ func (e Notice) String() string {
 	return fmt.Sprintf("notice (%s): stopping at the next sync point", e.Source)
 }
 
+func (e Sync) String() string       { return fmt.Sprintf("all ranks stop after step %d", e.Step) }
 func (e Recovering) String() string { return "recovering: " + e.Cause }
 func (e Warning) String() string    { return "warning: " + e.Message }
 func (e Output) String() string     { return fmt.Sprintf("[%d] %s", e.Rank, e.Text) }

@@ -2,7 +2,11 @@
 // faults and crashes are tried on the real code and not on a model of it.
 package probe
 
-import "context"
+import (
+	"context"
+
+	"github.com/waypost/waypost/internal/tap"
+)
 
 // An Op is a kind of system call.
 type Op string
@@ -44,6 +48,9 @@ func With(ctx context.Context, hook Hook) context.Context {
 func Do(ctx context.Context, call Call, run func() error) error {
 	if hook, ok := ctx.Value(key{}).(Hook); ok {
 		return hook(call, run)
+	}
+	if call.Op == Write {
+		return Drill(ctx, tap.Write, call.Path, run)
 	}
 	return run()
 }

@@ -3,11 +3,13 @@ package worker
 import (
 	"context"
 	"fmt"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/waypost/waypost/agent/train/internal/protocol"
+	"github.com/waypost/waypost/internal/tap"
 	"github.com/waypost/waypost/trainer"
 )
 
@@ -30,6 +32,9 @@ func (g *generation) train(m protocol.Begin) error {
 		reached := time.Now()
 		sync, err := g.gate.Reach(g.ctx, at.Step)
 		if err != nil {
+			return err
+		}
+		if err := g.drill(m, at.Step); err != nil {
 			return err
 		}
 		last := at.Step >= j.Train.Steps || at.Step == g.stopAt.Load()
@@ -73,6 +78,22 @@ func (g *generation) train(m protocol.Begin) error {
 		g.send(report)
 		clear(report.Pace)
 	}
+}
+
+// drill tells a drill of the boundary just passed, and waits for as long as it holds the worker there.
+func (g *generation) drill(m protocol.Begin, step int64) error {
+	if !tap.Active() {
+		return nil
+	}
+	q := tap.Question{
+		Op: tap.Step, Life: m.Mesh.Session, PID: os.Getpid(), Step: step,
+		Rank: g.setup.Ranks[0], Ranks: len(g.setup.Ranks), World: g.plan.Mesh.Size(),
+	}
+	if step == m.At.Step {
+		q.Op = tap.Resume
+	}
+	_, err := tap.Ask(g.ctx, q)
+	return err
 }
 
 // snapshot lends the current buffer to the agent, once the agent has returned the last one.
