@@ -138,7 +138,7 @@ func (c *Comm) fail(e *Error) error {
 		return ErrClosed
 	}
 	if c.mesh != nil {
-		c.tellOnce.Do(func() { c.mesh.Tell(note{Failure: first}) })
+		c.tellOnce.Do(func() { c.mesh.Tell(note{Failure: first}, c.config.Silence/4) })
 	}
 	return first
 }

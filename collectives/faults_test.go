@@ -88,6 +88,27 @@ func TestOneRankIsStopped(t *testing.T) {
 	})
 }
 
+func TestTheWholeJobIsPaused(t *testing.T) {
+	t.Parallel()
+	configs := configure(t, "aab", 1<<20)
+	for rank := range configs {
+		configs[rank].Silence = brief
+	}
+	processes := spawnAll(t, configs, "loop", "loop", "loop")
+	release(processes...)
+	for _, p := range processes {
+		must(0, p.Process.Signal(syscall.SIGSTOP))
+	}
+	time.Sleep(5 * brief / 4) // the fault itself: a pause longer than Silence
+	segment := configs[0].Segment
+	calls := segment.Status()[0].Calls
+	for _, p := range processes {
+		must(0, p.Process.Signal(syscall.SIGCONT))
+	}
+	eventually(t, "more sums", func() bool { return segment.Status()[0].Calls > calls+20 || segment.Err() != nil })
+	must(0, segment.Err())
+}
+
 // The rank's process is alive, so it outlasts Silence and is named only at the deadline.
 func TestOneRankHangs(t *testing.T) {
 	t.Parallel()

@@ -31,7 +31,7 @@ func (c *Comm) watch() {
 		}
 		c.self.slot.beats.Add(1)
 		if c.failure() == nil && c.mesh != nil {
-			c.mesh.Tell(note{Status: new(c.self.slot.status())})
+			c.mesh.Tell(note{Status: new(c.self.slot.status())}, 0)
 		}
 		for rank := range c.peers {
 			p := &c.peers[rank]

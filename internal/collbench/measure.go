@@ -45,7 +45,25 @@ func (o orders) measure() ([]float64, error) {
 		return nil, err
 	}
 	clear(buf)
+	if err := settle(comm.World(), buf[:1]); err != nil {
+		return nil, err
+	}
 	return o.medians(func(size int) error { return o.operate(comm.World(), buf[:size/4]) })
+}
+
+// settle keeps the workers busy for 50 ms. They are not bound to cores, and two that start on the
+// same one share it until the kernel notices. It leaves flag zero.
+func settle(g *collectives.Group, flag []float32) error {
+	defer clear(flag)
+	for start := time.Now(); flag[0] == 0; {
+		if time.Since(start) > 50*time.Millisecond {
+			flag[0] = 1
+		}
+		if err := collectives.AllReduce(g, flag, collectives.Max); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (o orders) operate(g *collectives.Group, buf []float32) error {

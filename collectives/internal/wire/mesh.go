@@ -54,6 +54,7 @@ type link struct {
 	data    atomic.Pointer[Stream]
 	hasData chan struct{}
 	control atomic.Pointer[conn]
+	backlog atomic.Int32 // of notes being written
 	trouble atomic.Pointer[error]
 }
 
@@ -89,13 +90,28 @@ func (m *Mesh) Trouble(rank int) error {
 	return nil
 }
 
-// Tell sends a note, as JSON, to every connected rank. One that cannot take it stays silent or
-// hangs up, which is how that is noticed.
-func (m *Mesh) Tell(note any) {
+// Tell sends a note, as JSON, to every connected rank, and waits at most the limit for the kernel
+// to take it. A rank with a backlog of notes gets no more. The writes have no deadline of their own,
+// because one that passed while this process was paused would ruin the TLS connection.
+func (m *Mesh) Tell(note any, limit time.Duration) {
+	const maxBacklog = 4
+	written, writes := make(chan error, len(m.links)), 0
 	for _, link := range m.links {
-		if control := link.control.Load(); control != nil {
-			_ = control.SetWriteDeadline(time.Now().Add(time.Second))
-			_ = control.write(note)
+		if control := link.control.Load(); control != nil && link.backlog.Load() < maxBacklog {
+			writes++
+			link.backlog.Add(1)
+			go func() {
+				err := control.write(note) // a broken connection is reported by its reader
+				link.backlog.Add(-1)
+				written <- err
+			}()
+		}
+	}
+	for expired := time.After(limit); writes > 0; writes-- {
+		select {
+		case <-written:
+		case <-expired:
+			return
 		}
 	}
 }

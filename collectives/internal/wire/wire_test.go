@@ -80,7 +80,7 @@ func TestStreamsNeverBlockOrMissAWakeUp(t *testing.T) {
 
 func TestNotesAreLimited(t *testing.T) {
 	meshes, lost := pair(t, true)
-	meshes[1].Tell(strings.Repeat("x", maxLine))
+	meshes[1].Tell(strings.Repeat("x", maxLine), 0)
 	select {
 	case err := <-lost:
 		if !errors.Is(err, bufio.ErrTooLong) {
