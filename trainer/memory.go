@@ -65,7 +65,7 @@ func (p *Plan) allocate(dev *device.Device, rank int) []model.Stage {
 		dev.Account("weights of the layers in use", 4*int64(b.inUse()))
 	}
 	_, samples := p.microBatch(0, rank)
-	return p.Model.Plan(dev, max(1, samples))
+	return p.Model.Plan(dev, model.Setup{Samples: max(1, samples)})
 }
 
 // Memory returns a rank's account, against the job's limit, and allocates nothing. Rank 0's is the largest.

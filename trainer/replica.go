@@ -95,7 +95,7 @@ func (r *Replica) Step(next, current *State) (Result, error) {
 	if err := collectives.AllReduce(x.world, x.totals, collectives.Sum); err != nil {
 		return Result{}, err
 	}
-	tokens := float64(p.Job.Train.Batch) * float64(p.Model.Context())
+	tokens := float64(p.Job.Train.Batch) * float64(p.Model.Sample().Targets)
 	result := Result{Position{r.at.Step + 1, r.at.Updates}, loss.Value() / tokens, math.Sqrt(squares.Value()) / tokens, pace}
 	if result.Finite() {
 		if err := x.data.Gather(x.share); err != nil {

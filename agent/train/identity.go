@@ -44,7 +44,11 @@ func (p *Program) metadata(updates int64) map[string]string {
 	id := p.identity()
 	id.Updates = updates
 	text, _ := json.Marshal(id) // strings and numbers only
-	return map[string]string{identityKey: string(text), convert.ConfigKey: string(p.model.HFConfig())}
+	config := p.origin.Config
+	if config == nil {
+		config = p.model.HFConfig()
+	}
+	return map[string]string{identityKey: string(text), convert.ConfigKey: string(config)}
 }
 
 func readIdentity(reader *checkpoint.Reader) (*identity, error) {

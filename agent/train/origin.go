@@ -48,13 +48,14 @@ func findOrigin(ctx context.Context, j *job.Job, previous *identity) (origin, er
 	if previous != nil && previous.Origin.Path == o.Path && (err != nil || !source.Foreign() && source.Info().URL != o.Path) {
 		o = previous.Origin
 		o.missing = fmt.Errorf("%s no longer holds the weights that the job began with", o.Path)
-		return o, arch.Adopt(j, o.Config)
+		o.Config, err = arch.Adopt(j, o.Config)
+		return o, err
 	}
 	if err != nil {
 		return o, fmt.Errorf("model.init: %w", err)
 	}
-	o.url, o.Config = source.Info().URL, source.config
-	if err := arch.Adopt(j, o.Config); err != nil {
+	o.url = source.Info().URL
+	if o.Config, err = arch.Adopt(j, source.config); err != nil {
 		return o, err
 	}
 	built, err := arch.Build(j.Model, o.Config)
@@ -62,7 +63,7 @@ func findOrigin(ctx context.Context, j *job.Job, previous *identity) (origin, er
 		return o, err
 	}
 	params := slices.Concat(built.Groups()...)
-	if err := source.match(params); err != nil {
+	if err := source.match(built); err != nil {
 		return o, fmt.Errorf("model.init: %s %w", o.Path, err)
 	}
 	rows := make([][]byte, len(params))

@@ -145,7 +145,7 @@ func (r *run) loadOrigin(ctx context.Context) error {
 		return err
 	}
 	defer source.Close()
-	if err := source.match(slices.Concat(r.model.Groups()...)); err != nil {
+	if err := source.match(r.model); err != nil {
 		return err
 	}
 	reads, ctx := errgroup.WithContext(ctx)

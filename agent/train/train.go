@@ -38,7 +38,7 @@ type Program struct {
 	job     *job.Job
 	options Options
 	origin  origin
-	model   model.Model
+	model   model.Language
 	corpus  *data.Corpus
 
 	manager *checkpoint.Manager

@@ -11,7 +11,6 @@ import (
 	"github.com/waypost/waypost/checkpoint/convert"
 	"github.com/waypost/waypost/checkpoint/tensor"
 	"github.com/waypost/waypost/sharding"
-	"github.com/waypost/waypost/trainer/arch"
 	"github.com/waypost/waypost/trainer/model"
 )
 
@@ -40,7 +39,7 @@ func openWeights(ctx context.Context, path string) (*weights, error) {
 }
 
 // match finds each parameter among the stored tensors, and refuses tensors that would be dropped.
-func (w *weights) match(params []model.Param) error {
+func (w *weights) match(m model.Language) error {
 	_, trained := w.Metadata()[identityKey]
 	flat := w.Tree()
 	shapes := map[string][]int{}
@@ -50,11 +49,11 @@ func (w *weights) match(params []model.Param) error {
 		if trained {
 			name, isWeight = strings.CutPrefix(stored, "model.")
 		}
-		if name, isParam := arch.ParamName(name); isWeight && isParam {
+		if name, isParam := m.ParamName(name); isWeight && isParam {
 			w.stored[name], shapes[name] = stored, flat.Tensors[i].Shape
 		}
 	}
-	for _, param := range params {
+	for _, param := range slices.Concat(m.Groups()...) {
 		shape, found := shapes[param.Name]
 		if !found {
 			return fmt.Errorf("lacks the tensor %s, which its config.json calls for", param.Name)

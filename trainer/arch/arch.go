@@ -2,59 +2,116 @@
 package arch
 
 import (
+	"bytes"
+	"cmp"
+	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/waypost/waypost/trainer/job"
 	"github.com/waypost/waypost/trainer/model"
 	"github.com/waypost/waypost/trainer/model/gpt2"
+	"github.com/waypost/waypost/trainer/model/llama"
 )
 
-// Adopt fills j.Model from the Hugging Face config.json of model.init. The job may shorten the
-// context and change the dropout; any other key that it gives must agree.
-func Adopt(j *job.Job, config []byte) error {
-	c, err := gpt2.ParseConfig(config)
+// Build returns the model that m describes. config is what Adopt returned, or nil.
+func Build(m job.Model, config []byte) (model.Language, error) {
+	switch {
+	case config != nil:
+		return Load(config, m.Context)
+	case m.Arch == "llama":
+		return llama.New(llama.Config{
+			Layers: m.Layers, Width: m.Width, Heads: m.Heads, Context: m.Context, Vocab: m.Vocab,
+			KVHeads: m.KVHeads, Inner: m.Inner, Dropout: m.Dropout, Tied: m.TieHead, Rope: llama.Rope{Theta: m.RopeTheta},
+		})
+	}
+	return gpt2.New(gpt2.Config{
+		Layers: m.Layers, Width: m.Width, Heads: m.Heads, Context: m.Context, Vocab: m.Vocab,
+		Inner: m.Inner, Dropout: gpt2.Dropout{Embedding: m.Dropout, Attention: m.Dropout, Residual: m.Dropout},
+	})
+}
+
+// Load returns the model that a Hugging Face config.json describes. A context of zero takes
+// all its positions.
+func Load(config []byte, context int) (model.Language, error) {
+	f, err := parse(config)
 	if err != nil {
-		return fmt.Errorf("model.init: %s: %w", j.Model.Init, err)
+		return nil, err
 	}
-	m := &j.Model
-	for _, size := range []struct {
-		key    string
-		ours   *int
-		theirs int
-	}{
-		{"model.layers", &m.Layers, c.Layers}, {"model.width", &m.Width, c.Width},
-		{"model.heads", &m.Heads, c.Heads}, {"model.vocab", &m.Vocab, c.Vocab},
-	} {
-		if j.Given(size.key) && *size.ours != size.theirs {
-			return fmt.Errorf("%s is %d, but the model in %s has %d; remove the key", size.key, *size.ours, m.Init, size.theirs)
-		}
-		*size.ours = size.theirs
-	}
-	if !j.Given("model.dropout") {
-		m.Dropout = c.Dropout
-	}
-	if !j.Given("model.context") {
-		m.Context = c.Context
-	}
-	if m.Context > c.Context {
-		return fmt.Errorf("model.context is %d, but the model in %s has only %d positions; lower it", m.Context, m.Init, c.Context)
-	}
-	return nil
+	return f.build(cmp.Or(context, f.Context))
 }
 
-// Build returns the model that m describes. config is what was passed to Adopt, or nil.
-func Build(m job.Model, config []byte) (model.Model, error) {
-	c := gpt2.Config{Layers: m.Layers, Width: m.Width, Heads: m.Heads, Vocab: m.Vocab}
-	if config != nil {
-		var err error
-		if c, err = gpt2.ParseConfig(config); err != nil {
-			return nil, err
-		}
-	}
-	c.Context, c.Dropout = m.Context, m.Dropout
-	return gpt2.New(c)
+// A foreign is a config.json, in the job file's terms.
+type foreign struct {
+	job.Model
+	options  map[string]json.RawMessage
+	dropouts []string // the options that model.dropout replaces
+	build    func(context int) (model.Language, error)
 }
 
-// ParamName maps the name of a tensor in a Hugging Face file to the name of its parameter. It
-// reports false for tensors that are no parameters.
-func ParamName(stored string) (name string, ok bool) { return gpt2.ParamName(stored) }
+func parse(config []byte) (f foreign, err error) {
+	if err := json.Unmarshal(bytes.TrimPrefix(config, []byte("\ufeff")), &f.options); err != nil {
+		return f, fmt.Errorf("read config.json: %w", err)
+	}
+	switch kind := string(f.options["model_type"]); kind {
+	case `"gpt2"`:
+		c, err := gpt2.ParseConfig(config)
+		f.Model = job.Model{
+			Arch: "gpt2", Layers: c.Layers, Width: c.Width, Heads: c.Heads, Context: c.Context, Vocab: c.Vocab,
+			Dropout: max(c.Dropout.Embedding, c.Dropout.Attention, c.Dropout.Residual), Inner: c.Inner, KVHeads: c.Heads, TieHead: true,
+		}
+		f.dropouts = []string{"embd_pdrop", "attn_pdrop", "resid_pdrop"}
+		f.build = func(context int) (model.Language, error) { c.Context = context; return gpt2.New(c) }
+		return f, err
+	case `"llama"`:
+		c, err := llama.ParseConfig(config)
+		f.Model = job.Model{
+			Arch: "llama", Layers: c.Layers, Width: c.Width, Heads: c.Heads, Context: c.Context, Vocab: c.Vocab,
+			Dropout: c.Dropout, Inner: c.Inner, KVHeads: c.KVHeads, TieHead: c.Tied, RopeTheta: c.Rope.Theta,
+		}
+		f.dropouts = []string{"attention_dropout"}
+		f.build = func(context int) (model.Language, error) { c.Context = context; return llama.New(c) }
+		return f, err
+	default:
+		return f, fmt.Errorf(`config.json sets model_type to %s; only "gpt2" or "llama" is implemented`, cmp.Or(kind, "nothing"))
+	}
+}
+
+// Adopt fills j.Model from the Hugging Face config.json of model.init. The job may shorten the
+// context and change the dropout; any other key that it gives must agree. Adopt returns the
+// config.json of what the job trains, which keeps all other keys.
+func Adopt(j *job.Job, config []byte) ([]byte, error) {
+	f, err := parse(config)
+	if err != nil {
+		return nil, fmt.Errorf("model.init: %s: %w", j.Model.Init, err)
+	}
+	f.Init = j.Model.Init
+	if j.Given("model.context") {
+		if j.Model.Context > f.Context {
+			return nil, fmt.Errorf("model.context is %d, but the model in %s has only %d positions; lower it", j.Model.Context, f.Init, f.Context)
+		}
+		f.Context = j.Model.Context
+	}
+	if j.Given("model.dropout") {
+		f.Dropout = j.Model.Dropout
+		for _, key := range f.dropouts {
+			f.options[key] = fmt.Append(nil, f.Dropout)
+		}
+	}
+	ours := j.Values("model")
+	j.Model = f.Model
+	theirs := j.Values("model")
+	for _, key := range slices.Sorted(maps.Keys(ours)) {
+		if j.Given(key) && ours[key] != theirs[key] {
+			return nil, fmt.Errorf("%s is %s, but the model in %s has %s; remove the key", key, ours[key], f.Init, theirs[key])
+		}
+	}
+	for _, key := range []string{"dtype", "torch_dtype"} {
+		if f.options[key] != nil {
+			f.options[key] = []byte(`"float32"`)
+		}
+	}
+	config, err = json.MarshalIndent(f.options, "", "  ")
+	return append(config, '\n'), err
+}

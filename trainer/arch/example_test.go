@@ -12,7 +12,8 @@ func ExampleAdopt() {
 	config := []byte(`{"model_type": "gpt2", "n_layer": 2, "n_embd": 32, "n_head": 2, "n_positions": 64}`)
 	j := job.Default()
 	j.Model.Init = "tiny"
-	if err := arch.Adopt(j, config); err != nil {
+	config, err := arch.Adopt(j, config)
+	if err != nil {
 		log.Fatal(err)
 	}
 	model, err := arch.Build(j.Model, config)
@@ -24,7 +25,8 @@ func ExampleAdopt() {
 	if err := j.Set("model.layers=3"); err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(arch.Adopt(j, config))
+	_, err = arch.Adopt(j, config)
+	fmt.Println(err)
 	// Output:
 	// 64 50257
 	// model.layers is 3, but the model in tiny has 2; remove the key

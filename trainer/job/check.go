@@ -16,7 +16,7 @@ func (j *Job) Check() error {
 	if !j.Given("train.micro_batch") {
 		j.Train.MicroBatch = min(j.Train.MicroBatch, j.Train.Batch)
 	}
-	for _, check := range []func() error{j.checkTrain, j.checkMesh, j.checkData} {
+	for _, check := range []func() error{j.checkModel, j.checkTrain, j.checkMesh, j.checkData} {
 		if err := check(); err != nil {
 			return err
 		}
@@ -24,10 +24,20 @@ func (j *Job) Check() error {
 	return nil
 }
 
-func (j *Job) checkTrain() error {
-	if m := j.Model; m.Init == "" && m.Width%m.Heads != 0 {
+func (j *Job) checkModel() error {
+	switch m := j.Model; {
+	case m.Init != "":
+	case m.Width%m.Heads != 0:
 		return fmt.Errorf("model.width (%d) must be a multiple of model.heads (%d)", m.Width, m.Heads)
+	case m.Arch == "gpt2" && (m.KVHeads > 0 && m.KVHeads != m.Heads || !m.TieHead || j.Given("model.rope_theta")):
+		return errors.New("model.kv_heads, model.tie_head and model.rope_theta are Llama's; remove them, or set model.arch to llama")
+	case m.KVHeads > 0 && m.Heads%m.KVHeads != 0:
+		return fmt.Errorf("model.heads (%d) must be a multiple of model.kv_heads (%d)", m.Heads, m.KVHeads)
 	}
+	return nil
+}
+
+func (j *Job) checkTrain() error {
 	if t := j.Train; t.MicroBatch > t.Batch {
 		return fmt.Errorf("train.micro_batch (%d) is larger than train.batch (%d), the samples in a whole step; lower it", t.MicroBatch, t.Batch)
 	}

@@ -23,7 +23,7 @@ type Job struct {
 
 // Model describes the network. With Init, sizes that are not given come from there.
 type Model struct {
-	Arch    string  `json:"arch" oneof:"gpt2"`
+	Arch    string  `json:"arch" oneof:"gpt2 llama"`
 	Init    Path    `json:"init"`
 	Layers  int     `json:"layers" min:"1" max:"4096"`
 	Width   int     `json:"width" min:"1" max:"65536"`
@@ -31,6 +31,13 @@ type Model struct {
 	Context int     `json:"context" min:"1" max:"1048576"`
 	Vocab   int     `json:"vocab" min:"2" max:"16777216"`
 	Dropout float64 `json:"dropout" min:"0" below:"1"`
+	// Inner is the width of the MLP. Zero takes the architecture's usual one.
+	Inner int `json:"inner" min:"1" max:"16777216"`
+
+	// The rest is Llama's. Zero KVHeads means as many as Heads.
+	KVHeads   int     `json:"kv_heads" min:"1" max:"65536"`
+	TieHead   bool    `json:"tie_head"`
+	RopeTheta float64 `json:"rope_theta" min:"1"`
 }
 
 // Data names the tokens to train on.
@@ -110,7 +117,7 @@ type Bytes int64
 // Default returns the job that an empty file describes.
 func Default() *Job {
 	return &Job{
-		Model: Model{Arch: "gpt2", Layers: 4, Width: 128, Heads: 4, Context: 128, Vocab: 256},
+		Model: Model{Arch: "gpt2", Layers: 4, Width: 128, Heads: 4, Context: 128, Vocab: 256, TieHead: true, RopeTheta: 10000},
 		Data:  Data{Format: "text", Shuffle: true},
 		Train: Train{Steps: 300, Batch: 16, MicroBatch: 8, NonFinite: "stop"},
 		Optimizer: Optimizer{

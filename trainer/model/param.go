@@ -5,6 +5,8 @@ import (
 	"sync"
 
 	"github.com/zeebo/xxh3"
+
+	"github.com/waypost/waypost/sharding"
 )
 
 // A Param describes one trained tensor. Its initial values are normally
@@ -16,13 +18,7 @@ type Param struct {
 }
 
 // Size returns the number of elements.
-func (p Param) Size() int {
-	n := 1
-	for _, d := range p.Shape {
-		n *= d
-	}
-	return n
-}
+func (p Param) Size() int { return sharding.Elements(p.Shape) }
 
 // Fill sets dst to the initial values from element offset on. A value is a pure
 // function of the seed, the name and the element's index, so shards filled apart

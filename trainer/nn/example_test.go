@@ -12,7 +12,7 @@ import (
 func Example() {
 	const rows, inputs, width, classes = 4, 2, 16, 2
 	dev := device.New(0)
-	build := nn.NewBuilder(dev, rows)
+	build := nn.NewBuilder(dev, model.Setup{Samples: rows}, 1)
 	hidden, gelu, head := build.Linear("hidden", inputs, width), build.GELU("gelu", width), build.Classifier("head", width, classes)
 	d := build.Buffer("gradient", width)
 

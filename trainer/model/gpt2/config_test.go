@@ -13,7 +13,7 @@ func TestBadConfigsAreRefusedByName(t *testing.T) {
 		`{"tie_word_embeddings": false}`:            "tie_word_embeddings",
 		`{"scale_attn_by_inverse_layer_idx": true}`: "scale_attn_by_inverse_layer_idx",
 		`{"pruned_heads": {"0": [1]}}`:              "pruned_heads",
-		`{"attn_pdrop": 0.3}`:                       "attn_pdrop",
+		`{"attn_pdrop": 1.3}`:                       "dropout is 1.3",
 		`{"n_layer": "two"}`:                        "n_layer",
 		`{"n_layer": 0}`:                            "layers is 0",
 		`{"n_head": 7}`:                             "multiple of heads",
@@ -27,8 +27,8 @@ func TestBadConfigsAreRefusedByName(t *testing.T) {
 	}
 	for want, change := range map[string]func(*Config){
 		"only 40 positions": func(c *Config) { c.Context = 41 },
-		"dropout is 1":      func(c *Config) { c.Dropout = 1 },
-		"dropout is NaN":    func(c *Config) { c.Dropout = math.NaN() },
+		"dropout is 1":      func(c *Config) { c.Dropout.Embedding = 1 },
+		"dropout is NaN":    func(c *Config) { c.Dropout.Residual = math.NaN() },
 		"epsilon is +Inf":   func(c *Config) { c.Epsilon = math.Inf(1) },
 	} {
 		c := odd
@@ -40,8 +40,8 @@ func TestBadConfigsAreRefusedByName(t *testing.T) {
 }
 
 func TestConfigWithBOMAndNulls(t *testing.T) {
-	got, err := ParseConfig([]byte("\ufeff{\"n_embd\": 24, \"n_inner\": null,\r\n\"n_positions\": 8}"))
-	want := Config{Layers: 12, Width: 24, Heads: 12, Context: 8, Vocab: 50257, Dropout: 0.1, Positions: 8, Inner: 96, Epsilon: 1e-5}
+	got, err := ParseConfig([]byte("\ufeff{\"n_embd\": 24, \"n_inner\": null,\r\n\"n_positions\": 8, \"attn_pdrop\": 0}"))
+	want := Config{Layers: 12, Width: 24, Heads: 12, Context: 8, Vocab: 50257, Dropout: Dropout{0.1, 0, 0.1}, Positions: 8, Inner: 96, Epsilon: 1e-5}
 	if err != nil || got != want {
 		t.Errorf("got %+v, %v", got, err)
 	}
@@ -69,7 +69,7 @@ func TestParamName(t *testing.T) {
 		"transformer.h.1.attn.masked_bias": "",
 		"lm_head.weight":                   "",
 	} {
-		if got, ok := ParamName(stored); got != want || ok != (want != "") {
+		if got, ok := (gpt2{}).ParamName(stored); got != want || ok != (want != "") {
 			t.Errorf("%s: got %q, %v", stored, got, ok)
 		}
 	}

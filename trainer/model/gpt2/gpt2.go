@@ -5,8 +5,11 @@ package gpt2
 import (
 	"fmt"
 	"math"
+	"strings"
 
+	"github.com/waypost/waypost/sharding"
 	"github.com/waypost/waypost/trainer/model"
+	"github.com/waypost/waypost/trainer/model/internal/decoder"
 )
 
 // The parameters of group 0, in order.
@@ -36,7 +39,7 @@ const (
 type gpt2 struct{ cfg Config }
 
 // New returns the model that cfg describes.
-func New(cfg Config) (model.Model, error) {
+func New(cfg Config) (model.Language, error) {
 	cfg = cfg.withDefaults()
 	if err := cfg.validate(); err != nil {
 		return nil, err
@@ -47,6 +50,30 @@ func New(cfg Config) (model.Model, error) {
 func (m gpt2) Context() int     { return m.cfg.Context }
 func (m gpt2) Vocab() int       { return m.cfg.Vocab }
 func (m gpt2) HFConfig() []byte { return m.cfg.hfConfig() }
+
+func (m gpt2) Sample() model.Sample { return decoder.Sample(m.cfg.Context) }
+
+const prefix = "transformer."
+
+// ParamName leaves out the attention masks and the copy of the tied head.
+func (gpt2) ParamName(stored string) (name string, ok bool) {
+	if stored == "lm_head.weight" || strings.HasSuffix(stored, ".attn.bias") || strings.HasSuffix(stored, ".attn.masked_bias") {
+		return "", false
+	}
+	return prefix + strings.TrimPrefix(stored, prefix), true
+}
+
+func (m gpt2) Rules(size int) ([]model.Rule, error) {
+	rows, columns := sharding.Spec{{model.Tensor}}, sharding.Spec{nil, {model.Tensor}}
+	return []model.Rule{
+		{Pattern: "*.wte.weight", Spec: rows},
+		{Pattern: "*.c_attn.weight", Spec: columns, Fused: 3},
+		{Pattern: "*.c_attn.bias", Spec: rows, Fused: 3},
+		{Pattern: "*.c_fc.weight", Spec: columns},
+		{Pattern: "*.c_fc.bias", Spec: rows},
+		{Pattern: "*.c_proj.weight", Spec: rows},
+	}, decoder.CheckSplit(size, m.cfg.Heads, m.cfg.Inner, m.cfg.Vocab)
+}
 
 func (m gpt2) Groups() [][]model.Param {
 	const std = 0.02

@@ -29,7 +29,7 @@ func newRig(t testing.TB, cfg Config, samples int) *rig {
 		t.Fatal(err)
 	}
 	dev := device.New(0)
-	r := &rig{groups: m.Groups(), stages: m.Plan(dev, samples), batch: model.Batch{Samples: samples, Seed: 1, Step: 1}}
+	r := &rig{groups: m.Groups(), stages: m.Plan(dev, model.Setup{Samples: samples}), batch: model.Batch{Samples: samples, Seed: 1, Step: 1}}
 	for _, group := range r.groups {
 		var w, grad [][]float32
 		for i, p := range group {
@@ -84,7 +84,7 @@ func (r *rig) gradients() []float32 { return slices.Concat(slices.Concat(r.grad.
 var odd = Config{Layers: 2, Width: 21, Heads: 3, Context: 37, Vocab: 53, Positions: 40, Inner: 45}
 
 func withDropout(c Config) Config {
-	c.Dropout = 0.2
+	c.Dropout = Dropout{0.1, 0.2, 0.3}
 	return c
 }
 
@@ -203,7 +203,7 @@ func TestDryRunCountsLikeARealPlan(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		m.Plan(dev, 1)
+		m.Plan(dev, model.Setup{Samples: 1})
 		return dev.Used()
 	}
 	if dry, actual := used(device.DryRun(0), 64), used(device.New(0), 64); dry != actual {
@@ -249,7 +249,7 @@ func BenchmarkPass(b *testing.B) {
 		samples int
 	}{
 		{"small", Config{Layers: 4, Width: 128, Heads: 4, Context: 128, Vocab: 256}, 8},
-		{"dropout", Config{Layers: 4, Width: 128, Heads: 4, Context: 128, Vocab: 256, Dropout: 0.1}, 8},
+		{"dropout", Config{Layers: 4, Width: 128, Heads: 4, Context: 128, Vocab: 256, Dropout: Dropout{0.1, 0.1, 0.1}}, 8},
 		{"medium", Config{Layers: 6, Width: 384, Heads: 6, Context: 256, Vocab: 256}, 4},
 		{"124M", Config{Layers: 12, Width: 768, Heads: 12, Context: 1024, Vocab: 50257}, 1},
 	} {

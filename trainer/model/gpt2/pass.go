@@ -3,145 +3,117 @@ package gpt2
 import (
 	"github.com/waypost/waypost/device"
 	"github.com/waypost/waypost/trainer/model"
+	"github.com/waypost/waypost/trainer/model/internal/decoder"
 	"github.com/waypost/waypost/trainer/nn"
 )
 
-// pass is what the stages of one device share. Buffers have a row per token.
+// pass is what the stages of one device share.
 type pass struct {
 	Config
-	build *nn.Builder
-	sites int // dropouts made so far
-
-	inputs, targets []int32
-	x, dx           []float32 // the residual stream at the current stage, and its gradient
-	narrow, wide    []float32 // gradients within a stage
+	*decoder.Stream
+	heads nn.Heads  // the device's
+	inner int       // its share of the MLP
+	wide  []float32 // gradients within a stage
 }
 
-func (m gpt2) Plan(dev *device.Device, samples int) []model.Stage {
-	c, rows := m.cfg, samples*m.cfg.Context
-	build := nn.NewBuilder(dev, rows)
-	p := &pass{
-		Config: c, build: build,
-		inputs: dev.AllocInt32("inputs", rows), targets: dev.AllocInt32("targets", rows),
-		dx:     build.Buffer("gradient.stream", c.Width),
-		narrow: build.Buffer("gradient.narrow", c.Width),
-		wide:   build.Buffer("gradient.wide", max(c.Inner, 3*c.Width)),
-	}
+func (m gpt2) Plan(dev *device.Device, setup model.Setup) []model.Stage {
+	c := m.cfg
+	p := &pass{Config: c, Stream: decoder.NewStream(dev, setup, c.Context, c.Width), heads: nn.Heads{Size: c.Width / c.Heads}}
+	p.heads.First, p.heads.Count = p.Axis.Share(c.Heads)
+	_, p.inner = p.Axis.Share(c.Inner)
+	p.wide = p.Build.Buffer("gradient.wide", max(p.inner, c.Width, 3*p.heads.Count*p.heads.Size))
+
 	stages := []model.Stage{p.embedding()}
 	for i := range c.Layers {
-		stages = append(stages, p.block(i))
+		stages = append(stages, p.Build.Recomputable(&p.X, c.Width, func() model.Stage { return p.block(i) }))
 	}
 	return append(stages, p.head())
 }
 
-func (p *pass) dropout() nn.Dropout {
-	p.sites++
-	return nn.Dropout{Rate: p.Dropout, Site: p.sites}
-}
-
-// begin fits the shared buffers to the batch, and splits its tokens.
-func (p *pass) begin(b *model.Batch) {
-	rows := b.Samples * p.Context
-	p.inputs, p.targets = p.inputs[:rows], p.targets[:rows]
-	p.dx, p.narrow = p.dx[:rows*p.Width], p.narrow[:rows*p.Width]
-	for s := range b.Samples {
-		sample := b.Tokens[s*(p.Context+1):][:p.Context+1]
-		copy(p.inputs[s*p.Context:], sample[:p.Context])
-		copy(p.targets[s*p.Context:], sample[1:])
-	}
-}
-
 func (p *pass) embedding() model.Stage {
-	tokens, drop, n := p.build.Embedding("embedding", p.Width), p.dropout(), p.Context*p.Width
+	tokens, drop, n := p.Build.Embedding("embedding", p.Vocab, p.Width), p.Site(p.Dropout.Embedding), p.Context*p.Width
 	return model.Stage{
-		Name: "embedding",
+		Name: "embedding", Uses: []int{tokenTable, positionTable},
 		Forward: func(b *model.Batch, w [][]float32) {
-			p.begin(b)
-			p.x = tokens.Forward(p.inputs, w[tokenTable])
+			p.Begin(b)
+			p.X = tokens.Forward(p.Inputs, w[tokenTable])
 			for s := range b.Samples {
-				sample := p.x[s*n:][:n]
+				sample := p.X[s*n:][:n]
 				device.Add(sample, sample, w[positionTable][:n])
 			}
-			drop.Apply(b, p.x, p.x)
+			drop.Apply(b, p.X, p.X)
 		},
 		Backward: func(b *model.Batch, _, grad [][]float32) {
-			drop.Apply(b, p.dx, p.dx)
-			tokens.Backward(grad[tokenTable], p.dx) // onto the head's part
-			clear(grad[positionTable])
-			for s := range b.Samples {
-				device.Add(grad[positionTable][:n], grad[positionTable][:n], p.dx[s*n:][:n])
+			drop.Apply(b, p.DX, p.DX)
+			tokens.Backward(grad[tokenTable], p.DX) // onto the head's part
+			if positions := grad[positionTable]; positions != nil {
+				clear(positions)
+				for s := range b.Samples {
+					device.Add(positions[:n], positions[:n], p.DX[s*n:][:n])
+				}
 			}
 		},
 	}
 }
 
 func (p *pass) block(i int) model.Stage {
-	h, build := blockName(i), p.build
+	h, build, width := blockName(i), p.Build, p.heads.Count*p.heads.Size
 	var (
 		norm1     = build.LayerNorm(h+".ln_1", p.Width, p.Epsilon)
-		qkv       = build.Linear(h+".attn.c_attn", p.Width, 3*p.Width)
-		attention = build.Attention(h+".attn", p.Context, p.Heads, p.Width/p.Heads, p.dropout())
-		mix       = build.Linear(h+".attn.c_proj", p.Width, p.Width)
-		mixDrop   = p.dropout()
+		qkv       = p.newFused(h+".attn.c_attn", width)
+		attention = build.Attention(h+".attn", p.Context, p.heads, p.Site(p.Dropout.Attention))
+		mix       = build.Linear(h+".attn.c_proj", width, p.Width)
+		mixDrop   = p.Site(p.Dropout.Residual)
 		norm2     = build.LayerNorm(h+".ln_2", p.Width, p.Epsilon)
-		up        = build.Linear(h+".mlp.c_fc", p.Width, p.Inner)
-		gelu      = build.GELU(h+".mlp.act", p.Inner)
-		down      = build.Linear(h+".mlp.c_proj", p.Inner, p.Width)
-		downDrop  = p.dropout()
+		up        = build.Linear(h+".mlp.c_fc", p.Width, p.inner)
+		gelu      = build.GELU(h+".mlp.act", p.inner)
+		down      = build.Linear(h+".mlp.c_proj", p.inner, p.Width)
+		downDrop  = p.Site(p.Dropout.Residual)
 	)
 	return model.Stage{
 		Name: h, Group: 1 + i,
 		Forward: func(b *model.Batch, w [][]float32) {
-			y := norm1.Forward(p.x, w[norm1Gain], w[norm1Bias])
-			y = attention.Forward(b, qkv.Forward(y, w[qkvWeight], w[qkvBias], nil))
-			p.join(b, mix, mixDrop, y, w[mixWeight], w[mixBias])
+			q, k, v := qkv.forward(norm1.Forward(p.X, w[norm1Gain], w[norm1Bias]), w[qkvWeight], w[qkvBias])
+			p.Join(b, mix, mixDrop, attention.Forward(b, q, k, v), w[mixWeight], w[mixBias])
 
-			y = norm2.Forward(p.x, w[norm2Gain], w[norm2Bias])
+			y := norm2.Forward(p.X, w[norm2Gain], w[norm2Bias])
 			y = gelu.Forward(up.Forward(y, w[upWeight], w[upBias], nil))
-			p.join(b, down, downDrop, y, w[downWeight], w[downBias])
+			p.Join(b, down, downDrop, y, w[downWeight], w[downBias])
 		},
 		Backward: func(b *model.Batch, w, grad [][]float32) {
-			d := p.wide[:len(p.inputs)*p.Inner]
-			down.Backward(d, grad[downWeight], grad[downBias], downDrop.Apply(b, p.narrow, p.dx), w[downWeight])
+			rows := len(p.Inputs)
+			d := p.wide[:rows*p.inner]
+			down.Backward(d, grad[downWeight], grad[downBias], downDrop.Apply(b, p.Narrow, p.DX), w[downWeight])
 			gelu.Backward(d, d)
-			up.Backward(p.narrow, grad[upWeight], grad[upBias], d, w[upWeight])
-			norm2.Backward(p.dx, grad[norm2Gain], grad[norm2Bias], p.narrow, w[norm2Gain])
+			up.Backward(p.Narrow, grad[upWeight], grad[upBias], d, w[upWeight])
+			p.Axis.Sum(p.Narrow)
+			norm2.Backward(p.DX, grad[norm2Gain], grad[norm2Bias], p.Narrow, w[norm2Gain])
 
-			d = p.wide[:3*len(p.dx)]
-			mix.Backward(p.narrow, grad[mixWeight], grad[mixBias], mixDrop.Apply(b, d, p.dx), w[mixWeight])
-			attention.Backward(b, d, p.narrow)
-			qkv.Backward(p.narrow, grad[qkvWeight], grad[qkvBias], d, w[qkvWeight])
-			norm1.Backward(p.dx, grad[norm1Gain], grad[norm1Bias], p.narrow, w[norm1Gain])
+			dHeads, d := p.Narrow[:rows*width], p.wide[:3*rows*width]
+			mix.Backward(dHeads, grad[mixWeight], grad[mixBias], mixDrop.Apply(b, p.wide, p.DX), w[mixWeight])
+			dq, dk, dv := qkv.split(d)
+			attention.Backward(b, dq, dk, dv, dHeads)
+			qkv.backward(p.Narrow, grad[qkvWeight], grad[qkvBias], d, w[qkvWeight])
+			p.Axis.Sum(p.Narrow)
+			norm1.Backward(p.DX, grad[norm1Gain], grad[norm1Bias], p.Narrow, w[norm1Gain])
 		},
 	}
-}
-
-// join ends a branch: the stream becomes stream + dropout(last(y)). Without
-// dropout the sum is part of the product.
-func (p *pass) join(b *model.Batch, last *nn.Linear, drop nn.Dropout, y, weight, bias []float32) {
-	if !drop.Active(b) {
-		p.x = last.Forward(y, weight, bias, p.x)
-		return
-	}
-	y = last.Forward(y, weight, bias, nil)
-	device.Add(y, drop.Apply(b, y, y), p.x)
-	p.x = y
 }
 
 func (p *pass) head() model.Stage {
-	norm, classifier := p.build.LayerNorm("ln_f", p.Width, p.Epsilon), p.build.Classifier("head", p.Width, p.Vocab)
+	norm, classifier := p.Build.LayerNorm("ln_f", p.Width, p.Epsilon), p.Build.Classifier("head", p.Width, p.Vocab)
 	return model.Stage{
 		Name: "head",
 		Forward: func(b *model.Batch, w [][]float32) {
-			p.x = norm.Forward(p.x, w[finalGain], w[finalBias])
+			p.X = norm.Forward(p.X, w[finalGain], w[finalBias])
 			if b.Eval {
-				b.Loss = classifier.Loss(nil, nil, p.x, w[tokenTable], p.targets)
+				b.Loss = classifier.Loss(nil, nil, p.X, w[tokenTable], p.Targets)
 			}
 		},
 		Backward: func(b *model.Batch, w, grad [][]float32) {
-			b.Loss = classifier.Loss(p.narrow, grad[tokenTable], p.x, w[tokenTable], p.targets)
-			clear(p.dx)
-			norm.Backward(p.dx, grad[finalGain], grad[finalBias], p.narrow, w[finalGain])
+			b.Loss = classifier.Loss(p.Narrow, grad[tokenTable], p.X, w[tokenTable], p.Targets)
+			clear(p.DX)
+			norm.Backward(p.DX, grad[finalGain], grad[finalBias], p.Narrow, w[finalGain])
 		},
 	}
 }
