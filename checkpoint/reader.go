@@ -174,16 +174,16 @@ type Slice struct {
 	DType tensor.DType
 }
 
-// Source returns a function that reads any range of a slice's bytes, and their number.
-func (r *Reader) Source(ctx context.Context, slice Slice) (source tensor.Source, size int, err error) {
+// request resolves a slice's defaults, and checks it.
+func (r *Reader) request(ctx context.Context, slice Slice) (load.Request, error) {
 	index, err := r.find(slice.Name)
 	if err != nil {
-		return nil, 0, err
+		return load.Request{}, err
 	}
 	t := r.set.Tensors[index]
 	if t.Layout.Kind == sharding.PerRank {
 		if t.Shape, err = r.set.ShapeOn(ctx, index, slice.Rank); err != nil {
-			return nil, 0, err
+			return load.Request{}, err
 		}
 	}
 	if slice.Box.Shape == nil {
@@ -193,21 +193,38 @@ func (r *Reader) Source(ctx context.Context, slice Slice) (source tensor.Source,
 		slice.DType = t.DType
 	}
 	if !slice.Box.Within(t.Shape) || !tensor.CanCast(slice.DType, t.DType) {
-		return nil, 0, fmt.Errorf("%q is %v %v, which cannot be read as %v %v", slice.Name, t.DType, t.Shape, slice.DType, slice.Box)
+		return load.Request{}, fmt.Errorf("%q is %v %v, which cannot be read as %v %v", slice.Name, t.DType, t.Shape, slice.DType, slice.Box)
 	}
-	query := load.Query{Tensor: index, Rank: slice.Rank, Box: slice.Box}
-	return r.set.Source(query, slice.DType), slice.DType.Bytes(slice.Box.Elements()), nil
+	return load.Request{Query: load.Query{Tensor: index, Rank: slice.Rank, Box: slice.Box}, DType: slice.DType}, nil
+}
+
+// Source returns a function that reads any range of a slice's bytes, and their number.
+func (r *Reader) Source(ctx context.Context, slice Slice) (source tensor.Source, size int, err error) {
+	request, err := r.request(ctx, slice)
+	if err != nil {
+		return nil, 0, err
+	}
+	return r.set.Source(request.Query, request.DType), request.DType.Bytes(request.Box.Elements()), nil
 }
 
 // Read fills dst, which must have the slice's size.
 func (r *Reader) Read(ctx context.Context, slice Slice, dst []byte) error {
-	source, size, err := r.Source(ctx, slice)
-	if err != nil {
-		return err
-	} else if size != len(dst) {
-		return fmt.Errorf("the slice of %q has %d bytes, not %d", slice.Name, size, len(dst))
+	return r.ReadAll(ctx, []Slice{slice}, [][]byte{dst})
+}
+
+// ReadAll fills each dsts[i] with wanted[i]. A block that several of them need is read once.
+func (r *Reader) ReadAll(ctx context.Context, wanted []Slice, dsts [][]byte) (err error) {
+	requests := make([]load.Request, len(wanted))
+	for i, slice := range wanted {
+		if requests[i], err = r.request(ctx, slice); err != nil {
+			return err
+		}
+		if size := requests[i].DType.Bytes(requests[i].Box.Elements()); size != len(dsts[i]) {
+			return fmt.Errorf("the slice of %q has %d bytes, not %d", slice.Name, size, len(dsts[i]))
+		}
+		requests[i].Data = &dsts[i]
 	}
-	return source(ctx, dst, 0)
+	return r.set.Read(ctx, requests, nil)
 }
 
 // Verify checks every byte, and that the files hold all of every tensor. Its error names each

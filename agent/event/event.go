@@ -62,7 +62,7 @@ type Step struct {
 	Loss     Number  `json:"loss"`
 	GradNorm Number  `json:"grad_norm"`
 	Seconds  float64 `json:"seconds"`
-	Tokens   int64   `json:"tokens"`
+	Tokens   int64   `json:"tokens,omitempty"`
 	// Skipped says that the loss or gradient was not finite, and the state is unchanged.
 	Skipped bool `json:"skipped,omitempty"`
 }
@@ -76,6 +76,12 @@ type Checkpoint struct {
 	Seconds      float64 `json:"seconds"`
 	Bytes        int64   `json:"bytes"`
 	Reason       string  `json:"reason"`
+}
+
+// Restored reports that a program has read its state from a checkpoint.
+type Restored struct {
+	Step int64  `json:"step"`
+	URL  string `json:"url"`
 }
 
 // Changed reports a setting that differs from the checkpoint that the job resumes from.
@@ -122,6 +128,7 @@ type End struct {
 func (Start) Kind() string      { return "start" }
 func (Step) Kind() string       { return "step" }
 func (Checkpoint) Kind() string { return "checkpoint" }
+func (Restored) Kind() string   { return "restored" }
 func (Changed) Kind() string    { return "changed" }
 func (Notice) Kind() string     { return "notice" }
 func (Sync) Kind() string       { return "sync" }
@@ -136,6 +143,9 @@ func (e Start) String() string {
 		pids[i] = w.PID
 	}
 	line := fmt.Sprintf("job %s starts at step %d from %s: mesh %s, workers %v", e.Job, e.Step, e.From, e.Mesh, pids)
+	if e.Mesh == "" {
+		line = fmt.Sprintf("job %s starts: workers %v", e.Job, pids)
+	}
 	if e.Hosts > 1 {
 		line += fmt.Sprintf(" on this host of %d", e.Hosts)
 	}
@@ -146,6 +156,9 @@ func (e Step) String() string {
 	if e.Skipped {
 		return fmt.Sprintf("step %d skipped: the loss or gradient is not finite", e.Step)
 	}
+	if e.Tokens == 0 {
+		return fmt.Sprintf("step %d  %.3f s", e.Step, e.Seconds)
+	}
 	return fmt.Sprintf("step %d  loss %.4f  grad norm %.3f  %s tokens/s",
 		e.Step, e.Loss, e.GradNorm, humanize.Comma(int64(float64(e.Tokens)/e.Seconds)))
 }
@@ -153,6 +166,8 @@ func (e Step) String() string {
 func (e Checkpoint) String() string {
 	return fmt.Sprintf("saved step %d to %s (%s in %.2f s)", e.Step, e.URL, humanize.Bytes(uint64(e.Bytes)), e.Seconds)
 }
+
+func (e Restored) String() string { return fmt.Sprintf("restored step %d from %s", e.Step, e.URL) }
 
 func (e Changed) String() string {
 	return fmt.Sprintf("%s changed from %s to %s", e.Key, e.Old, e.New)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/waypost/waypost/agent"
 	"github.com/waypost/waypost/agent/event"
+	"github.com/waypost/waypost/agent/internal/serve"
 	"github.com/waypost/waypost/agent/train/internal/protocol"
 	"github.com/waypost/waypost/collectives"
 	"github.com/waypost/waypost/coordinator"
@@ -18,7 +19,7 @@ func newRun(p *Program, host *agent.Host, g *coordinator.Generation) (*run, erro
 	r := &run{
 		Program: p, host: host, generation: g, placement: place(plan.Job.Mesh, g.Members),
 		busy: map[*seat]bool{}, addresses: map[*seat][]string{}, snapshots: map[*seat]snapshot{},
-		work: make(chan func() error), over: make(chan struct{}),
+		Loop: serve.NewLoop(host, g),
 	}
 	workers, first := r.placement[g.Index], r.placement.firstWorker(g.Index)
 	if !p.pool.suits(plan, workers, first) {
@@ -61,7 +62,7 @@ func (r *run) begin() error {
 		return agent.Fatal(err)
 	}
 	if r.generation.Index == 0 && from != fromMemory {
-		r.call(func(ctx context.Context) error { return r.host.RecordScan(ctx, r.manager) })
+		r.Call(func(ctx context.Context) error { return r.host.RecordScan(ctx, r.manager) })
 	}
 	r.retired.close()
 	r.retired = nil

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/dustin/go-humanize"
 
+	"github.com/waypost/waypost/agent/internal/serve"
 	"github.com/waypost/waypost/agent/train/internal/protocol"
 	"github.com/waypost/waypost/coordinator"
 	"github.com/waypost/waypost/trainer"
@@ -83,10 +83,7 @@ func warmBuffers(j *job.Job) int {
 
 // checkHostMemory refuses ranks that the kernel would kill for want of memory.
 func checkHostMemory(plan *trainer.Plan, ranks []int) error {
-	have, _ := memlimit.FromSystem()
-	if limit, err := memlimit.FromCgroup(); err == nil {
-		have = min(have, limit)
-	}
+	have := serve.MemoryLimit()
 	var need uint64
 	for _, rank := range ranks {
 		spare := (warmBuffers(plan.Job) - 1) * 4 * plan.StateSize(rank)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/waypost/waypost/agent"
 	"github.com/waypost/waypost/agent/event"
+	"github.com/waypost/waypost/agent/internal/serve"
 	"github.com/waypost/waypost/agent/train/internal/protocol"
 	"github.com/waypost/waypost/collectives"
 	"github.com/waypost/waypost/coordinator"
@@ -15,35 +16,31 @@ import (
 // A run is one generation of a Program. One goroutine owns it; others hand it work.
 type run struct {
 	*Program
+	*serve.Loop
 	host       *agent.Host
 	generation *coordinator.Generation
 	placement  placement
 	segment    *collectives.Segment
 	address    string
 
-	work     chan func() error
-	over     chan struct{} // closed once work is no longer taken
-	lastCall chan struct{} // closed once the latest call to the coordinator has returned
-
 	busy      map[*seat]bool // the workers that have not come to rest
 	addresses map[*seat][]string
 	first     int64 // the step that it began after
 	progress  coordinator.Progress
-	stepTime  time.Duration
 	pace      paceWatch
 
 	round   coordinator.Round // the latest, as far as the workers know of it
 	answers []int64
 
 	snapshots map[*seat]snapshot
-	saves     []*save // in flight
-	timer     saveTimer
-	finished  bool // this host has nothing left to do in the generation
+	saves     []*save       // in flight
+	retry     time.Duration // the pause after the latest failed save
+	finished  bool          // this host has nothing left to do in the generation
 }
 
 // serve runs until the generation ends or something fails.
 func (r *run) serve() error {
-	r.scheduleSave(r.job.Checkpoint.Interval)
+	r.ScheduleSave(r.job.Checkpoint.Interval)
 	for {
 		view, changed := r.host.Session.View()
 		if view.Generation == r.generation {
@@ -54,7 +51,7 @@ func (r *run) serve() error {
 		case <-changed:
 		case letter := <-r.pool.inbox:
 			err = r.read(letter)
-		case do := <-r.work:
+		case do := <-r.Work:
 			err = do()
 		case <-r.generation.Context().Done():
 			return context.Cause(r.generation.Context())
@@ -63,31 +60,6 @@ func (r *run) serve() error {
 			return err
 		}
 	}
-}
-
-// post has the run's goroutine call do.
-func (r *run) post(do func() error) {
-	select {
-	case r.work <- do:
-	case <-r.over:
-	}
-}
-
-// call makes a call to the coordinator after all earlier ones, without holding up the workers.
-// A call fails only if the generation has ended, or is about to for want of a coordinator.
-func (r *run) call(do func(context.Context) error) {
-	previous, done := r.lastCall, make(chan struct{})
-	r.lastCall = done
-	go func() {
-		if previous != nil {
-			<-previous
-		}
-		err := do(r.generation.Context())
-		close(done)
-		if err != nil {
-			r.post(func() error { return err })
-		}
-	}()
 }
 
 func (r *run) tell(message any) {
@@ -129,7 +101,7 @@ func (r *run) read(l letter) error {
 		}
 		if r.answers = append(r.answers, m.Step); len(r.answers) == len(r.pool.seats) {
 			step := slices.Max(r.answers)
-			r.call(func(ctx context.Context) error { return r.generation.Answer(ctx, m.Round, step) })
+			r.Call(func(ctx context.Context) error { return r.generation.Answer(ctx, m.Round, step) })
 		}
 	case protocol.Snapshot:
 		r.snapshots[s] = snapshot{m, s.held[len(s.held)-1]}
@@ -158,7 +130,7 @@ func (r *run) stepped(s *seat, m protocol.Stepped) {
 	for _, s := range r.pool.seats {
 		s.held = slices.DeleteFunc(s.held, func(held protocol.Stepped) bool { return held.At.Step < done.At.Step-1 })
 	}
-	r.progress.Step, r.progress.Loss, r.stepTime = done.At.Step, &done.Loss, done.Took
+	r.progress.Step, r.progress.Loss, r.times.Step = done.At.Step, &done.Loss, done.Took
 	if done.Skipped {
 		r.progress.Loss = nil
 	}

@@ -6,9 +6,9 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"time"
 
 	"github.com/waypost/waypost/agent"
+	"github.com/waypost/waypost/agent/internal/serve"
 	"github.com/waypost/waypost/agent/train/internal/worker"
 	"github.com/waypost/waypost/checkpoint"
 	"github.com/waypost/waypost/coordinator"
@@ -46,8 +46,7 @@ type Program struct {
 	retired *pool // of an earlier placement, kept while its memory has the only state here
 	saved   int64 // the step of the last checkpoint committed or restored, or -1
 
-	saveTime      time.Duration // of the last commit
-	warnedOfGrace bool
+	times serve.Times
 }
 
 // New checks all of a job that can be checked before it starts, and changes no checkpoint.

@@ -63,8 +63,8 @@ func (r *run) whereIs(s *seat) string {
 // windUp brings the workers to rest and lets the saves in flight end. Of all that went wrong, it
 // returns the first cause.
 func (r *run) windUp(cause error) error {
-	defer close(r.over)
-	r.timer.stop()
+	defer r.Loop.Close()
+	r.ScheduleSave(0)
 	r.segment.Abort(cause)
 	for s := range r.busy {
 		s.send(protocol.Stop{})
@@ -80,7 +80,7 @@ func (r *run) windUp(cause error) error {
 			if err = r.read(letter); killed[letter.seat] {
 				continue
 			}
-		case do := <-r.work:
+		case do := <-r.Work:
 			err = do()
 		case <-deadline:
 			for s := range r.busy {
@@ -91,9 +91,6 @@ func (r *run) windUp(cause error) error {
 		if weight(err) > weight(cause) {
 			cause = err
 		}
-	}
-	if r.lastCall != nil {
-		<-r.lastCall
 	}
 	if t, ok := errors.AsType[trouble](cause); ok {
 		return agent.Failure(t.error, t.remote, r.progress.Step > r.first)

@@ -16,6 +16,7 @@ import (
 
 	pb "github.com/waypost/waypost/coordinator/coordinatorpb"
 	"github.com/waypost/waypost/coordinator/internal/wire"
+	"github.com/waypost/waypost/internal/usersock"
 )
 
 // forReaders is all that the read-only credential may call, beside health and reflection.
@@ -69,7 +70,7 @@ type peerCredentials struct{ port *port }
 
 func (c peerCredentials) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	if local, ok := conn.(*net.UnixConn); ok {
-		return conn, access(true), wire.SameUser(local)
+		return conn, access(true), usersock.SameUser(local)
 	}
 	return conn, access(c.port.secret.IsMember(conn.(*tls.Conn).ConnectionState())), nil
 }

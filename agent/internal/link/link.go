@@ -53,8 +53,16 @@ func Open(file *os.File) (*Conn, error) {
 		conn.Close()
 		return nil, errors.New("not a Unix socket")
 	}
-	return &Conn{socket: socket, control: make([]byte, syscall.CmsgSpace(4*maxFiles))}, nil
+	return New(socket), nil
 }
+
+// New takes over a connected socket.
+func New(socket *net.UnixConn) *Conn {
+	return &Conn{socket: socket, control: make([]byte, syscall.CmsgSpace(4*maxFiles))}
+}
+
+// Socket returns the socket, for deadlines and shutdowns.
+func (c *Conn) Socket() *net.UnixConn { return c.socket }
 
 // Attach sends copies of files along with the next Write.
 func (c *Conn) Attach(files ...*os.File) { c.outgoing = files }

@@ -10,6 +10,8 @@ import (
 	"os"
 	"strings"
 	"syscall"
+
+	"github.com/waypost/waypost/internal/usersock"
 )
 
 // ScopeEnv names the variable that keeps groups of one user's embedded coordinators apart:
@@ -24,10 +26,10 @@ func IsLocal(address string) bool {
 // localPrefix starts the name of each socket of this user and scope.
 func localPrefix() string {
 	scope := sha256.Sum256([]byte(os.Getenv(ScopeEnv)))
-	return fmt.Sprintf("%swaypost-%d-%x-", socketDir(), os.Geteuid(), scope[:4])
+	return fmt.Sprintf("%swaypost-%d-%x-", usersock.Dir(), os.Geteuid(), scope[:4])
 }
 
-// ListenLocal opens a new socket that ListLocal finds. Check each connection with SameUser.
+// ListenLocal opens a new socket that ListLocal finds. Check each connection with usersock.SameUser.
 func ListenLocal() (net.Listener, error) {
 	return net.Listen("unix", localPrefix()+strings.ToLower(rand.Text()[:10]))
 }
@@ -38,7 +40,7 @@ func DialLocal(ctx context.Context, address string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := SameUser(conn.(*net.UnixConn)); err != nil {
+	if err := usersock.SameUser(conn.(*net.UnixConn)); err != nil {
 		conn.Close()
 		return nil, err
 	}
@@ -55,24 +57,4 @@ func CheckLocal(address string) error {
 		return err
 	}
 	return conn.Close()
-}
-
-// SameUser fails unless the process at the other end runs as this one's user.
-func SameUser(conn *net.UnixConn) error { return peerIs(conn, os.Geteuid()) }
-
-func peerIs(conn *net.UnixConn, want int) error {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return err
-	}
-	var uid int
-	var peerErr error
-	err = raw.Control(func(fd uintptr) { uid, peerErr = peerUID(int(fd)) })
-	if err = errors.Join(err, peerErr); err != nil {
-		return fmt.Errorf("identify the socket's peer: %w", err)
-	}
-	if uid != want {
-		return fmt.Errorf("the socket's peer is user %d, not %d", uid, want)
-	}
-	return nil
 }

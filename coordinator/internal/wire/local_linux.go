@@ -4,12 +4,7 @@ import (
 	"os"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
-
-// socketDir is the abstract namespace, where a name ends with its process.
-func socketDir() string { return "@" }
 
 // ListLocal returns the addresses that ListenLocal has opened for this user and scope.
 func ListLocal() ([]string, error) {
@@ -21,12 +16,4 @@ func ListLocal() ([]string, error) {
 	addresses := slices.DeleteFunc(strings.Fields(string(table)), func(field string) bool { return !strings.HasPrefix(field, prefix) })
 	slices.Sort(addresses)
 	return slices.Compact(addresses), nil
-}
-
-func peerUID(fd int) (int, error) {
-	peer, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
-	if err != nil {
-		return 0, err
-	}
-	return int(peer.Uid), nil
 }

@@ -46,16 +46,20 @@ func AddFlags(cmd *cobra.Command) *Flags {
 	return f
 }
 
-// Config checks the flags, and returns the agent's configuration for a job that saves to out.
+// Config checks the flags, and returns the agent's configuration for a job that saves to out,
+// which is empty if only its workers know.
 func (f *Flags) Config(out string) (agent.Config, error) {
 	c := f.config
-	store, err := storage.Open(f.cmd.Context(), out)
-	if err != nil {
-		return c, fmt.Errorf("--out: %w", err)
+	var err error
+	if out != "" {
+		store, err := storage.Open(f.cmd.Context(), out)
+		if err != nil {
+			return c, fmt.Errorf("--out: %w", err)
+		}
+		defer store.Close()
+		c.Out = store.URL("")
 	}
-	defer store.Close()
-	c.Out, c.Patience = store.URL(""), f.connect.Timeout
-	c.Job = cmp.Or(c.Job, defaultName(c.Out))
+	c.Job, c.Patience = cmp.Or(c.Job, DefaultName(c.Out)), f.connect.Timeout
 	for _, address := range f.connect.Addresses {
 		c.Coordinator = append(c.Coordinator, strings.TrimSpace(address))
 	}
@@ -100,7 +104,8 @@ func parseNodes(text string) (least, most int, err error) {
 
 var unfitForName = regexp.MustCompile(`[^A-Za-z0-9._-]+`)
 
-func defaultName(out string) string {
+// DefaultName returns the name of a job that is known by a path.
+func DefaultName(out string) string {
 	_, name := storage.Split(out)
 	name = strings.Trim(unfitForName.ReplaceAllString(name, "-"), "._-")
 	return cmp.Or(name[:min(len(name), 63)], "job")

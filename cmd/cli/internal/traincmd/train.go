@@ -49,6 +49,9 @@ The job file, with its defaults:
 		if err != nil {
 			return err
 		}
+		if *out == "" {
+			return ui.Usagef("--out is empty; give a folder or gs://bucket/prefix")
+		}
 		config, err := agentFlags.Config(*out)
 		if err != nil {
 			return ui.Usage(err)
