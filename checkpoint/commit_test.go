@@ -122,9 +122,8 @@ func TestLatestWaitsForTheSlowestHost(t *testing.T) {
 
 func TestAbsentHostIsNamed(t *testing.T) {
 	disk := newDisk(t)
-	j := startJob(t, disk, 2, checkpoint.Options{Timeout: time.Second})
-	err := errorOf(j.managers[0].Save(ctx, 1, stateAt(1, 2, 0), checkpoint.SaveOptions{}))
-	fails(t, context.DeadlineExceeded, "waiting for host 1", err)
+	options := checkpoint.Options{Group: member{newHub(2), 0}, Timeout: 10 * time.Millisecond}
+	fails(t, context.DeadlineExceeded, "waiting for host 1", errorOf(checkpoint.NewManager(ctx, disk.Dir(), options)))
 	hasSteps(t, disk.Dir())
 }
 

@@ -137,9 +137,9 @@ func (r *restore) try(ctx context.Context, attempt outdir.Attempt, template any)
 	if err := vote(ctx, r.x, err); err != nil {
 		return err
 	}
-	if r.result.State, err = finish(); err != nil {
-		// The others have gone on, so this cannot be a reason to fall back.
-		return fmt.Errorf("%w: %s", ErrMismatch, err.Error())
+	r.result.State, err = finish()
+	if err := vote(ctx, r.x, err); err != nil {
+		return err
 	}
 	r.result.Found, r.result.Info, r.result.Metadata = true, reader.Info(), reader.Metadata()
 	if !r.result.Finite && r.g.host() == 0 {

@@ -64,6 +64,9 @@ func FuzzDecode(f *testing.F) {
 		if state, err = tree.Decode(flat.JSON, flat.Tensors); err != nil || !json.Valid(flat.JSON) || len(names) != len(flat.Nodes) {
 			t.Fatalf("%s has names %v and decodes with %v", flat.JSON, names, err)
 		}
+		if parsed, err := tree.Parse(flat.JSON, flat.Tensors); err != nil || !slices.Equal(parsed.Names, flat.Names) {
+			t.Fatalf("%s parses as %+v, %v", flat.JSON, parsed, err)
+		}
 		if again, err := tree.Flatten(state); err != nil || !bytes.Equal(again.JSON, flat.JSON) {
 			t.Fatalf("%s came back as %+v, %v", flat.JSON, again, err)
 		}

@@ -3,6 +3,7 @@ package load
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/waypost/waypost/checkpoint/internal/manifest"
@@ -32,7 +33,7 @@ func (s *Set) Writer(t *manifest.Tensor, rank int) int {
 // For regular layouts it reads only the headers of the files that can hold them.
 func (s *Set) Locate(ctx context.Context, queries []Query) ([][]Part, error) {
 	writers := make([][]int, len(queries))
-	files := make([]int, 0, len(queries))
+	files := map[int]bool{}
 	for i, q := range queries {
 		t := &s.Tensors[q.Tensor]
 		switch {
@@ -53,13 +54,19 @@ func (s *Set) Locate(ctx context.Context, queries []Query) ([][]Part, error) {
 			}
 		}
 		for _, rank := range writers[i] {
-			files = s.appendCandidates(files, q.Tensor, rank)
+			candidates := s.appendCandidates(make([]int, 0, 4), q.Tensor, rank)
+			if len(candidates) == 0 {
+				return nil, s.lacks(t, rank)
+			}
+			for _, file := range candidates {
+				files[file] = true
+			}
 		}
 	}
-	located, pool := make([][]Part, len(queries)), make([]Part, 0, len(files))
-	if err := s.headers(ctx, files); err != nil {
+	if err := s.headers(ctx, slices.Sorted(maps.Keys(files))); err != nil {
 		return nil, err
 	}
+	located, pool := make([][]Part, len(queries)), make([]Part, 0, len(queries))
 	for i, q := range queries {
 		first := len(pool)
 		if t := &s.Tensors[q.Tensor]; s.irregular(t) {
@@ -131,7 +138,11 @@ func (s *Set) find(tensor, rank int) (Part, error) {
 			return Part{i, entry, e.Box}, nil
 		}
 	}
-	return Part{}, s.Inconsistent("no file holds rank %d's part of %q", rank, t.Name)
+	return Part{}, s.lacks(t, rank)
+}
+
+func (s *Set) lacks(t *manifest.Tensor, rank int) error {
+	return s.Inconsistent("no file holds rank %d's part of %q", rank, t.Name)
 }
 
 // indexCustom finds the boxes of all irregular tensors, and checks that they tile each.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"path"
 	"runtime"
-	"slices"
 	"sync"
 
 	"github.com/waypost/waypost/checkpoint/internal/datafile"
@@ -139,10 +138,8 @@ func (s *Set) header(i int) (_ *datafile.File, err error) {
 	return file.File, err
 }
 
-// headers makes sure that the headers of the given files have been read. It reorders files.
+// headers makes sure that the headers of the given files have been read.
 func (s *Set) headers(ctx context.Context, files []int) error {
-	slices.Sort(files)
-	files = slices.Compact(files)
 	return s.explain(ctx, parallel.Each(ctx, s.workers(), len(files), func(_ context.Context, i int) error {
 		_, err := s.header(files[i])
 		return err

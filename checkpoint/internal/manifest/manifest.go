@@ -22,7 +22,7 @@ const (
 	// MaxSize limits a manifest: room for over a million tensors.
 	MaxSize = 512 << 20
 	// MaxSummary limits the first line, which holds the metrics.
-	MaxSummary = 1 << 20
+	MaxSummary = 128 << 10
 )
 
 var (

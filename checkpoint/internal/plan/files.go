@@ -9,6 +9,7 @@ import (
 
 	"github.com/waypost/waypost/checkpoint/internal/datafile"
 	"github.com/waypost/waypost/checkpoint/internal/replica"
+	"github.com/waypost/waypost/storage"
 )
 
 // A rank's data is cut into files so that they upload in parallel, and so that what does not
@@ -16,7 +17,7 @@ import (
 const (
 	fileSize   = 256 << 20
 	fileItems  = 100_000 // keeps a header within the limit of safetensors
-	fileBudget = 4096    // for all ranks, beyond what each needs
+	fileBudget = 1024    // for all ranks, beyond what each needs
 	maxGroups  = 8       // top-level keys that may get files of their own
 	minGroup   = 1 << 20
 )
@@ -54,6 +55,15 @@ func (b *box) shelf() int {
 		return 2*b.layer + 1
 	}
 	return 2 * b.layer
+}
+
+// alignment orders a file. Whole pages go first, where they can be written with no copy, and then
+// the widest elements, which aligns every tensor.
+func (b *box) alignment() int {
+	if size := b.Size(); size > 0 && size%storage.Alignment == 0 {
+		return 8 * storage.Alignment
+	}
+	return b.DType.Bits()
 }
 
 func cut(boxes []box, rank int, options Options) []File {
@@ -100,8 +110,7 @@ func newFile(boxes []box, rank, number int, compress bool) File {
 	} else {
 		f.Name += datafile.Plain
 	}
-	// The widest elements go first, which aligns every tensor.
-	sortStable(boxes, func(a, b box) int { return b.DType.Bits() - a.DType.Bits() })
+	sortStable(boxes, func(a, b box) int { return b.alignment() - a.alignment() })
 	for i, b := range boxes {
 		f.Items[i], f.Claims[i] = b.Item, b.claim
 		f.Bytes, f.ID = f.Bytes+b.Size(), replica.Mix(f.ID, b.claim.ID)
