@@ -73,7 +73,7 @@ func (g *Generation) Finish(ctx context.Context, outcome Outcome, step int64) er
 // Fail ends the generation. The first cause wins, and later ones are no error. Another generation
 // follows unless the job is out of restarts.
 func (g *Generation) Fail(ctx context.Context, cause error) error {
-	return g.session.fail(ctx, g.Number, cause, false)
+	return ignoreEnded(g.session.report(ctx, failure(g.Number, cause, false)))
 }
 
 // Gather gives host 0 every host's value, once Raft has them all. The others get nil as soon as

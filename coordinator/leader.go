@@ -95,8 +95,10 @@ func (l *leaderConn) Invoke(ctx context.Context, method string, request, respons
 		if hint == "" {
 			rest = pause/2 + rand.N(pause/2)
 		}
-		// Time beyond the limit means that this process was suspended, which is no fault of the coordinator's.
-		if left -= min(time.Since(start), limit) + rest; left <= 0 {
+		if took := time.Since(start); took < limit+time.Second { // or else this process was suspended
+			left -= took + rest
+		}
+		if left <= 0 {
 			return fmt.Errorf("%w at %s for %v (last, from %s: %s)", ErrUnreachable,
 				strings.Join(l.options.Addresses, ","), l.options.Patience, address, failure.Message())
 		}

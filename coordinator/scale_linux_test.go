@@ -2,6 +2,7 @@ package coordinator_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"io/fs"
@@ -25,7 +26,7 @@ import (
 const nodeEnv = "WAYPOST_TEST_NODE_DIR"
 
 // TestMain runs a node when the benchmarks start this binary as one: on the inherited listener,
-// with its peers as arguments, until its input closes.
+// with its peers as arguments, until its input closes. It runs TestSuspendedJob's job likewise.
 func TestMain(m *testing.M) {
 	if dir := os.Getenv(nodeEnv); dir != "" {
 		listener := must(net.FileListener(os.NewFile(3, "listener")))
@@ -33,6 +34,11 @@ func TestMain(m *testing.M) {
 		must(io.Copy(io.Discard, os.Stdin))
 		return
 	}
+	if os.Getenv(suspendEnv) != "" {
+		suspendedJob()
+		return
+	}
+	check(flag.Set("test.parallel", "6")) // the tests mostly wait for leases and elections
 	m.Run()
 }
 

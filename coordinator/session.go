@@ -21,9 +21,13 @@ const (
 )
 
 // Session is one host's membership of a job. It is safe for concurrent use.
+//
+// If the host is cut off for longer than its lease, its generation ends, and the session joins the same
+// job again when it can. It gets an End only if the job is over or another host has taken its place.
 type Session struct {
 	client *Client
 	spec   *pb.Spec
+	host   *pb.Host
 	id     *pb.Session
 	stop   context.CancelFunc
 	done   chan struct{} // the heartbeats have stopped
@@ -35,8 +39,10 @@ type Session struct {
 	changed   chan struct{}
 	version   uint64
 	number    uint64 // of the job's latest generation
-	active    bool   // whether that still runs
 	dismissed bool
+	expired   *pb.End // the latest heartbeat found the lease lost
+	rejoins   int
+	standing  []*pb.ReportRequest // notices and aborts, to repeat after a rejoin
 	progress  Progress
 	lines     []*pb.LogLine // not yet delivered
 	firstLine uint64
@@ -47,6 +53,7 @@ func newSession(c *Client, join *pb.JoinRequest, jobID uint64) *Session {
 	s := &Session{
 		client:  c,
 		spec:    join.Spec,
+		host:    join.Host,
 		id:      &pb.Session{JobId: jobID, Incarnation: join.Host.Incarnation},
 		stop:    stop,
 		done:    make(chan struct{}),
@@ -56,7 +63,9 @@ func newSession(c *Client, join *pb.JoinRequest, jobID uint64) *Session {
 		defer close(s.done)
 		var err error
 		for err == nil && s.inJob() {
-			err = s.heartbeat(ctx, true)
+			if err = s.heartbeat(ctx, true); err == nil {
+				err = s.rejoinIfExpired(ctx)
+			}
 		}
 		if err != nil && ctx.Err() == nil {
 			s.lost = true
@@ -78,9 +87,13 @@ func (s *Session) View() (View, <-chan struct{}) {
 // caller's generation is still running, Next first waits for its end.
 // The error is an *End when the job, or this host's part in it, is over.
 func (s *Session) Next(ctx context.Context) (*Generation, error) {
-	for readyAfter := uint64(0); ; {
+	type moment struct {
+		generation uint64
+		rejoins    int
+	}
+	for readyAt := (moment{}); ; { // joining has said ready for the first
 		s.mu.Lock()
-		view, changed, number, active := s.view, s.changed, s.number, s.active
+		view, changed, now := s.view, s.changed, moment{s.number, s.rejoins}
 		fresh := view.Generation != nil && !view.Generation.taken
 		if fresh {
 			view.Generation.taken = true
@@ -91,12 +104,12 @@ func (s *Session) Next(ctx context.Context) (*Generation, error) {
 			return nil, view.End
 		case fresh:
 			return view.Generation, nil
-		case !active && number > readyAfter:
-			err := s.report(ctx, &pb.ReportRequest{Generation: number, Change: &pb.ReportRequest_Ready{Ready: true}})
+		case view.Generation == nil && now != readyAt:
+			err := s.report(ctx, &pb.ReportRequest{Generation: now.generation, Change: &pb.ReportRequest_Ready{Ready: true}})
 			if err != nil && !errors.Is(err, ErrGenerationEnded) {
 				return nil, err
 			}
-			readyAfter = number
+			readyAt = now
 		}
 		select {
 		case <-changed:
@@ -112,7 +125,7 @@ func (s *Session) Notice(ctx context.Context, notice preemption.Notice) error {
 	if !notice.Deadline.IsZero() {
 		message.Deadline = timestamppb.New(notice.Deadline)
 	}
-	return ignoreEnded(s.report(ctx, &pb.ReportRequest{Change: &pb.ReportRequest_Notice{Notice: message}}))
+	return s.insist(ctx, &pb.ReportRequest{Change: &pb.ReportRequest_Notice{Notice: message}})
 }
 
 // RequestSave asks for a Save round. Requests that arrive before its decision share it.
@@ -122,11 +135,13 @@ func (s *Session) RequestSave(ctx context.Context) error {
 }
 
 // Abort ends the whole job as Failed, for a cause that a restart would not cure.
-func (s *Session) Abort(ctx context.Context, cause error) error { return s.fail(ctx, 0, cause, true) }
+func (s *Session) Abort(ctx context.Context, cause error) error {
+	return s.insist(ctx, failure(0, cause, true))
+}
 
-func (s *Session) fail(ctx context.Context, generation uint64, cause error, fatal bool) error {
+func failure(generation uint64, cause error, fatal bool) *pb.ReportRequest {
 	fail := &pb.ReportRequest_Fail{Cause: wire.Text(cause.Error(), maxCause), Fatal: fatal}
-	return ignoreEnded(s.report(ctx, &pb.ReportRequest{Generation: generation, Change: &pb.ReportRequest_Fail_{Fail: fail}}))
+	return &pb.ReportRequest{Generation: generation, Change: &pb.ReportRequest_Fail_{Fail: fail}}
 }
 
 // Record tells the catalog of a commit, and of the checkpoints that retention deleted after it.
@@ -174,8 +189,7 @@ func (s *Session) Close() {
 }
 
 func (s *Session) report(ctx context.Context, request *pb.ReportRequest) error {
-	request.Session = s.id
-	_, err := s.client.hosts.Report(ctx, request)
+	_, err := s.client.hosts.Report(ctx, &pb.ReportRequest{Session: s.id, Generation: request.Generation, Release: request.Release, Change: request.Change})
 	return err
 }
 
@@ -184,83 +198,4 @@ func ignoreEnded(err error) error {
 		return nil
 	}
 	return err
-}
-
-func (s *Session) inJob() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return !s.dismissed
-}
-
-func (s *Session) hasLines() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.lines) > 0
-}
-
-func (s *Session) heartbeat(ctx context.Context, wait bool) error {
-	s.mu.Lock()
-	request := &pb.HeartbeatRequest{
-		Session:    s.id,
-		Generation: s.number,
-		Progress:   s.progress.message(),
-		Lines:      s.lines[:min(len(s.lines), linesPerHeartbeat)],
-		FirstLine:  s.firstLine,
-	}
-	if wait && len(s.lines) <= linesPerHeartbeat {
-		request.Version = s.version
-	}
-	s.mu.Unlock()
-	response, err := s.client.hosts.Heartbeat(ctx, request)
-	if err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if sent := request.FirstLine + uint64(len(request.Lines)); sent > s.firstLine {
-		s.lines, s.firstLine = s.lines[sent-s.firstLine:], sent
-	}
-	if view := response.View; view != nil && (view.Version > s.version || view.End != nil) {
-		s.show(view)
-	}
-	return nil
-}
-
-func (s *Session) dismiss(cause string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.show(&pb.View{End: &pb.End{Outcome: pb.Outcome_OUTCOME_FAILED, Cause: cause, Dismissed: true}})
-}
-
-// show makes next the view. The first End stays.
-func (s *Session) show(next *pb.View) {
-	s.version, s.dismissed = next.Version, next.End.GetDismissed()
-	if s.view.End != nil {
-		return
-	}
-	view := View{Generation: s.view.Generation}
-	number, because := next.Generation.GetNumber(), next.EndedBecause
-	if end := next.End; end != nil {
-		view.End = &End{Outcome(end.Outcome), end.Step, end.Cause, end.Dismissed}
-		because = view.End.Error()
-	}
-	if g := view.Generation; g != nil && (!next.Active || number != g.Number) {
-		g.end(fmt.Errorf("%w: %s", ErrGenerationEnded, because))
-		view.Generation = nil
-	}
-	if next.Active && number != s.number {
-		view.Generation = newGeneration(s, next.Generation)
-	}
-	if round := next.Round; round != nil && view.Generation != nil {
-		view.Round = &Round{round.Id, Action(round.Action), round.Step != nil, round.GetStep()}
-	}
-	if notice := next.Notice; notice != nil {
-		view.Notice = &preemption.Notice{Source: notice.Source}
-		if notice.Deadline != nil {
-			view.Notice.Deadline = notice.Deadline.AsTime()
-		}
-	}
-	s.view, s.number, s.active = view, number, next.Active
-	close(s.changed)
-	s.changed = make(chan struct{})
 }

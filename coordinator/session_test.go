@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -45,23 +46,29 @@ func TestStartTimeout(t *testing.T) {
 	wantError(t, err, "present: h1; missing: node index 0, 2")
 }
 
-func TestOldGenerationCannotCommit(t *testing.T) {
-	t.Parallel()
-	c := newCluster(t, 1)
-	names := make(chan string, 2)
-	names <- "first"
-	names <- "second"
+// separable starts a job whose hosts can be cut off one by one, and returns their names on the network.
+func separable(t *testing.T, c *cluster) (hosts []*host, names []string) {
+	var count atomic.Int32
 	parties := map[*coordinator.Client]string{}
-	hosts := startJob(t, func() *coordinator.Client {
-		name := <-names
+	hosts = startJob(t, func() *coordinator.Client {
+		name := fmt.Sprint("party", count.Add(1))
 		client := connect(t, c.clientOptions(name))
 		c.change(func() { parties[client] = name })
 		return client
-	}, 2, coordinator.JoinOptions{MinHosts: 1, Lease: 3 * time.Second})
+	}, 2, coordinator.JoinOptions{Lease: 3 * time.Second})
+	return hosts, []string{parties[hosts[0].client], parties[hosts[1].client]}
+}
+
+func TestReplacedHostCannotCommit(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1)
+	hosts, names := separable(t, c)
 	ctx, sleeper, survivor := t.Context(), hosts[0], hosts[1]
 
-	c.isolate(parties[sleeper.client])
-	if g := must(survivor.Next(ctx)); len(g.Members) != 1 || !errors.Is(context.Cause(survivor.g.Context()), coordinator.ErrGenerationEnded) {
+	c.isolate(names[0])
+	successor := must(c.client().Join(ctx, coordinator.JoinOptions{Job: "job", Output: "/out", MinHosts: 2, Host: "successor", NodeIndex: new(0)}))
+	defer successor.Close()
+	if g := must(survivor.Next(ctx)); g.Number != 2 || !errors.Is(context.Cause(survivor.g.Context()), coordinator.ErrGenerationEnded) {
 		t.Fatalf("the next generation is %+v", g)
 	}
 	if sleeper.g.Context().Err() != nil {
@@ -71,9 +78,34 @@ func TestOldGenerationCannotCommit(t *testing.T) {
 	if _, err := sleeper.g.Gather(ctx, "files", nil); !errors.Is(err, coordinator.ErrGenerationEnded) {
 		t.Errorf("its commit gives %v", err)
 	}
-	if end := sleeper.end(t); !end.Dismissed || !strings.Contains(end.Cause, "no heartbeat") {
+	if end := sleeper.end(t); !end.Dismissed || !strings.Contains(end.Cause, "its place has gone") {
 		t.Errorf("its end is %+v", end)
 	}
+}
+
+// Both hosts lose their leases, and one gets a notice meanwhile.
+func TestHostsComeBackAfterALostLease(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 1)
+	hosts, names := separable(t, c)
+	ctx, operator := t.Context(), c.client()
+	c.isolate(names...)
+	eventually(t, "the leases to end", func() bool { return must(operator.Job(ctx, "job")).HostCount == 0 })
+	ended, cancel := context.WithCancel(ctx)
+	cancel()
+	wantError(t, hosts[1].Notice(ended, preemption.Notice{Source: "SIGTERM"}), "wait for the coordinator")
+
+	c.isolate(names[1])
+	eventually(t, "one host to be back", func() bool { return must(operator.Job(ctx, "job")).HostCount == 1 })
+	c.isolate()
+	each(hosts, func(i int, h *host) {
+		if h.g = must(h.Next(ctx)); h.g.Number != 2 || h.g.Index != i || !strings.Contains(h.g.Cause, "no heartbeat") {
+			t.Errorf("the next generation is %+v", h.g)
+		}
+		if round := h.agree(ctx, 0, func(uint64) int64 { return 3 }); round.Action != coordinator.Preempt {
+			t.Errorf("the round is %+v", round)
+		}
+	})
 }
 
 func TestExchanges(t *testing.T) {

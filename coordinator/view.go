@@ -64,7 +64,7 @@ type End struct {
 	// Step is where the hosts stopped together or, if they did not, the job's highest step in the catalog.
 	Step  int64
 	Cause string
-	// Dismissed means that only this host is out: it was preempted, or has lost its lease or the coordinator.
+	// Dismissed means that only this host is out: it was preempted or replaced, or has lost the coordinator.
 	Dismissed bool
 }
 
@@ -78,7 +78,7 @@ func (e *End) Error() string {
 // Member is a host in a generation.
 type Member struct {
 	Host        string
-	Incarnation string // tells whether the host, and so its memory, was in an earlier generation
+	Incarnation string // tells one run of a host's agent from another
 	Ranks       int
 }
 

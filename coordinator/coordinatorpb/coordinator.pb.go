@@ -615,7 +615,9 @@ type End struct {
 	Step  int64  `protobuf:"varint,2,opt,name=step,proto3" json:"step,omitempty"`
 	Cause string `protobuf:"bytes,3,opt,name=cause,proto3" json:"cause,omitempty"`
 	// Only this host is out; the job may go on.
-	Dismissed     bool `protobuf:"varint,4,opt,name=dismissed,proto3" json:"dismissed,omitempty"`
+	Dismissed bool `protobuf:"varint,4,opt,name=dismissed,proto3" json:"dismissed,omitempty"`
+	// The host only lost its lease. It can call Join with the job's id to come back.
+	MayRejoin     bool `protobuf:"varint,5,opt,name=may_rejoin,json=mayRejoin,proto3" json:"may_rejoin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -674,6 +676,13 @@ func (x *End) GetCause() string {
 func (x *End) GetDismissed() bool {
 	if x != nil {
 		return x.Dismissed
+	}
+	return false
+}
+
+func (x *End) GetMayRejoin() bool {
+	if x != nil {
+		return x.MayRejoin
 	}
 	return false
 }
@@ -830,9 +839,12 @@ func (x *Session) GetIncarnation() string {
 }
 
 type JoinRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Spec          *Spec                  `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
-	Host          *Host                  `protobuf:"bytes,2,opt,name=host,proto3" json:"host,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Spec  *Spec                  `protobuf:"bytes,1,opt,name=spec,proto3" json:"spec,omitempty"`
+	Host  *Host                  `protobuf:"bytes,2,opt,name=host,proto3" json:"host,omitempty"`
+	// Set by a host that comes back after losing its lease, to join that job and no other. It then has
+	// to report ready. Success means only that its view is worth reading again.
+	JobId         uint64 `protobuf:"varint,3,opt,name=job_id,json=jobId,proto3" json:"job_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -879,6 +891,13 @@ func (x *JoinRequest) GetHost() *Host {
 		return x.Host
 	}
 	return nil
+}
+
+func (x *JoinRequest) GetJobId() uint64 {
+	if x != nil {
+		return x.JobId
+	}
+	return 0
 }
 
 type JoinResponse struct {
@@ -1397,7 +1416,7 @@ type isReportRequest_Change interface {
 }
 
 type ReportRequest_Ready struct {
-	// The host has wound up that generation and can start the next.
+	// The host has wound up its work, and can start the generation after that one.
 	Ready bool `protobuf:"varint,4,opt,name=ready,proto3,oneof"`
 }
 
@@ -3501,12 +3520,14 @@ const file_waypost_coordinator_v1_coordinator_proto_rawDesc = "" +
 	"\x05_step\"X\n" +
 	"\x06Notice\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x126\n" +
-	"\bdeadline\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\"\x88\x01\n" +
+	"\bdeadline\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\bdeadline\"\xa7\x01\n" +
 	"\x03End\x129\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x1f.waypost.coordinator.v1.OutcomeR\aoutcome\x12\x12\n" +
 	"\x04step\x18\x02 \x01(\x03R\x04step\x12\x14\n" +
 	"\x05cause\x18\x03 \x01(\tR\x05cause\x12\x1c\n" +
-	"\tdismissed\x18\x04 \x01(\bR\tdismissed\"\xbd\x02\n" +
+	"\tdismissed\x18\x04 \x01(\bR\tdismissed\x12\x1d\n" +
+	"\n" +
+	"may_rejoin\x18\x05 \x01(\bR\tmayRejoin\"\xbd\x02\n" +
 	"\x04View\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12B\n" +
 	"\n" +
@@ -3519,10 +3540,11 @@ const file_waypost_coordinator_v1_coordinator_proto_rawDesc = "" +
 	"\x03end\x18\a \x01(\v2\x1b.waypost.coordinator.v1.EndR\x03end\"B\n" +
 	"\aSession\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\x04R\x05jobId\x12 \n" +
-	"\vincarnation\x18\x02 \x01(\tR\vincarnation\"q\n" +
+	"\vincarnation\x18\x02 \x01(\tR\vincarnation\"\x88\x01\n" +
 	"\vJoinRequest\x120\n" +
 	"\x04spec\x18\x01 \x01(\v2\x1c.waypost.coordinator.v1.SpecR\x04spec\x120\n" +
-	"\x04host\x18\x02 \x01(\v2\x1c.waypost.coordinator.v1.HostR\x04host\"%\n" +
+	"\x04host\x18\x02 \x01(\v2\x1c.waypost.coordinator.v1.HostR\x04host\x12\x15\n" +
+	"\x06job_id\x18\x03 \x01(\x04R\x05jobId\"%\n" +
 	"\fJoinResponse\x12\x15\n" +
 	"\x06job_id\x18\x01 \x01(\x04R\x05jobId\"\x90\x01\n" +
 	"\bProgress\x12\x12\n" +

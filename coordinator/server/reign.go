@@ -94,7 +94,7 @@ func (r *reign) keepTime() {
 		r.s.fsm.read(func(m *state.Machine) { due = r.advance(m.Timers()) })
 		var proposals sync.WaitGroup
 		for _, command := range due {
-			proposals.Go(func() { r.s.propose(r.ctx, command) }) // one that fails is due again
+			proposals.Go(func() { r.s.propose(r.ctx, command) }) // one that fails comes due again
 		}
 		proposals.Wait()
 	}
@@ -115,7 +115,8 @@ func (r *reign) advance(timers []state.Timer) (due []*statepb.Command) {
 			due = append(due, &statepb.Command{Change: &statepb.Command_Timeout{Timeout: timeout}})
 		}
 		for _, incarnation := range timer.Incarnations {
-			if r.now-r.host(timer.JobID, incarnation).renewed > timer.Lease {
+			if host := r.host(timer.JobID, incarnation); r.now-host.renewed > timer.Lease {
+				host.renewed = r.now // it may rejoin before the next tick
 				session := &pb.Session{JobId: timer.JobID, Incarnation: incarnation}
 				due = append(due, &statepb.Command{Change: &statepb.Command_Expire{Expire: session}})
 			}

@@ -105,6 +105,7 @@ func TestReplicasAgree(t *testing.T) {
 				reportCommand(host, generation, sigterm),
 				timeoutCommand(straight),
 				expireCommand(host),
+				rejoinCommand(host, minHosts, 2),
 			}).Draw(t, "command")
 			if Validate(command) != nil {
 				continue

@@ -153,7 +153,7 @@ func (j job) timeOut() {
 		j.begin()
 		return
 	}
-	cause := fmt.Sprintf("waited %v for %d hosts; present: %s%s", waited, j.Spec.MinHosts, names(j.Hosts), j.missing())
+	cause := fmt.Sprintf("waited %v for %d hosts; present: %s%s", waited, j.Spec.MinHosts, cmp.Or(names(j.Hosts), "none"), j.missing())
 	if len(late) > 0 {
 		cause += "; not ready: " + names(late)
 	}
@@ -175,7 +175,7 @@ func (j job) missing() string {
 			claimed[*host.Host.NodeIndex] = true
 		}
 	}
-	if len(claimed) < len(j.Hosts) {
+	if len(claimed) < max(1, len(j.Hosts)) {
 		return fmt.Sprintf("; missing: %d more", int(j.Spec.MinHosts)-len(j.Hosts)) + absent("; gone: ", j.Generation.GetMembers(), present)
 	}
 	var indexes []string

@@ -13,6 +13,9 @@ import (
 )
 
 func (m *Machine) join(request *pb.JoinRequest) Result {
+	if request.JobId != 0 {
+		return m.rejoin(request)
+	}
 	spec, host := request.Spec, request.Host
 	for _, stored := range m.state.Jobs {
 		if j := (job{stored, m}); j.Spec.Name == spec.Name && (j.host(host.Incarnation) != nil || j.departure(host.Incarnation) != nil) {
@@ -20,6 +23,9 @@ func (m *Machine) join(request *pb.JoinRequest) Result {
 		}
 	}
 	j, ok := m.byName(spec.Name)
+	if ok && j.End == nil && len(j.Hosts) == 0 {
+		j.end(pb.Outcome_OUTCOME_FAILED, j.SavedStep, "all of its hosts were lost, and the job was started again")
+	}
 	if !ok || j.End != nil {
 		if m.Running() >= maxRunningJobs {
 			return Result{Err: status.Errorf(codes.ResourceExhausted, "the coordinator already runs %d jobs, its limit", maxRunningJobs)}
@@ -28,12 +34,32 @@ func (m *Machine) join(request *pb.JoinRequest) Result {
 	} else if refusal := j.admit(spec, host); refusal.Err != nil {
 		return refusal
 	}
-	j.Hosts = append(j.Hosts, &statepb.Host{Host: host, Ready: true})
-	if j.Generation == nil && !j.short() {
+	j.add(&statepb.Host{Host: host, Ready: true})
+	return Result{JobID: j.Id}
+}
+
+// rejoin takes back a host that lost its lease, if its place is still free.
+func (m *Machine) rejoin(request *pb.JoinRequest) Result {
+	j, ok := m.byID(request.JobId)
+	if !ok {
+		return Result{Err: noJob(request.Spec.Name)}
+	}
+	if host := request.Host; j.End == nil && j.departure(host.Incarnation).GetMayRejoin() {
+		if refusal := j.admit(request.Spec, host); refusal.Err != nil {
+			return refusal
+		}
+		j.Departures = slices.DeleteFunc(j.Departures, func(d *statepb.Departure) bool { return d.Incarnation == host.Incarnation })
+		j.log("host %s is back", host.Name)
+		j.add(&statepb.Host{Host: host, Ready: j.Generation == nil})
+	}
+	return Result{JobID: j.Id}
+}
+
+func (j job) add(host *statepb.Host) {
+	if j.Hosts = append(j.Hosts, host); j.Generation == nil && !j.short() {
 		j.Phase++ // settle anew
 	}
 	j.advance()
-	return Result{JobID: j.Id}
 }
 
 // newJob also forgets the oldest ended jobs, once their hosts have gone.
@@ -64,13 +90,13 @@ func (j job) admit(spec *pb.Spec, host *pb.Host) Result {
 		}
 		return result
 	}
-	first := j.Hosts[:1]
+	first := j.Hosts[:min(1, len(j.Hosts))]
 	if j.stopping() {
 		return refuse(first, "the job is stopping")
 	}
 	if key, theirs, ours := differ(j.Spec, spec); key != "" {
 		return refuse(first, "the job is already running, on host %s, with other settings: %s is %.200q there and %.200q here",
-			first[0].Host.Name, key, theirs, ours)
+			names(first), key, theirs, ours)
 	}
 	claimants := j.hostsWhere(func(h *statepb.Host) bool {
 		return host.NodeIndex != nil && h.Host.NodeIndex != nil && *h.Host.NodeIndex == *host.NodeIndex
@@ -126,14 +152,17 @@ func (j job) dismiss(host *statepb.Host, outcome pb.Outcome, step int64, cause s
 	j.Departures = appendLatest(j.Departures, &statepb.Departure{Incarnation: host.Host.Incarnation, End: end}, 2*int(j.Spec.MaxHosts)+16)
 }
 
-// lose handles a host that went without being asked to.
-func (j job) lose(host *statepb.Host, cause string) {
-	j.dismiss(host, pb.Outcome_OUTCOME_FAILED, j.SavedStep, cause)
+// lose handles a host that went without being asked to. One that only fell silent may come back, so
+// the job waits for it even with no host left.
+func (j job) lose(host *statepb.Host, cause string, silent bool) {
+	if j.dismiss(host, pb.Outcome_OUTCOME_FAILED, j.SavedStep, cause); j.End != nil {
+		return
+	}
+	j.departure(host.Host.Incarnation).MayRejoin = silent
 	switch {
-	case j.End != nil:
 	case j.stopping() && j.short():
 		j.stopUnsaved()
-	case len(j.Hosts) == 0 || host.Host.Essential:
+	case !silent && (len(j.Hosts) == 0 || host.Host.Essential):
 		if j.Failed && !j.Active && j.EndedBecause != cause {
 			cause = j.EndedBecause + "; then " + cause
 		}

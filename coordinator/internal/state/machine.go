@@ -80,7 +80,7 @@ func (m *Machine) Apply(command *statepb.Command) (result Result) {
 		result = m.once(change.Catalog.RequestId, func() Result { return m.updateCatalog(change.Catalog) })
 	case *statepb.Command_Expire:
 		if j, host := m.session(change.Expire); host != nil {
-			j.lose(host, fmt.Sprintf("host %s is lost: no heartbeat for %v", host.Host.Name, j.Spec.Lease.AsDuration()))
+			j.lose(host, fmt.Sprintf("host %s is lost: no heartbeat for %v", host.Host.Name, j.Spec.Lease.AsDuration()), true)
 			j.advance()
 		}
 	case *statepb.Command_Timeout:
@@ -116,7 +116,7 @@ func (m *Machine) report(request *pb.ReportRequest) error {
 	}
 	defer j.advance()
 	if leave, ok := request.Change.(*pb.ReportRequest_Leave); ok {
-		j.lose(host, fmt.Sprintf("host %s left: %s", host.Host.Name, leave.Leave))
+		j.lose(host, fmt.Sprintf("host %s left: %s", host.Host.Name, leave.Leave), false)
 		return nil
 	}
 	switch { // these need no running generation
@@ -127,7 +127,7 @@ func (m *Machine) report(request *pb.ReportRequest) error {
 	case request.GetFail().GetFatal():
 		j.end(pb.Outcome_OUTCOME_FAILED, j.SavedStep, j.blame(host, request.GetFail().Cause))
 		return nil
-	case request.GetReady() && !j.Active && request.Generation == j.Generation.GetNumber():
+	case request.GetReady() && !isMember(host) && request.Generation == j.Generation.GetNumber():
 		host.Ready = true
 		return nil
 	}
@@ -168,7 +168,8 @@ func (j job) advance() {
 	if j.Active {
 		j.endIfFinished()
 	}
-	for j.Active && j.advanceRound() {
+	if j.Active && j.advanceRound() {
+		j.advance()
 	}
 }
 

@@ -35,6 +35,9 @@ func (m *Machine) View(session *pb.Session, version, generation uint64) *pb.View
 		if ok {
 			end = cmp.Or(j.departure(session.Incarnation), end)
 		}
+		if end.MayRejoin && j.End != nil {
+			end = &pb.End{Outcome: j.End.Outcome, Step: j.End.Step, Cause: j.End.Cause, Dismissed: true}
+		}
 		if ok && version == j.Version && !end.Dismissed {
 			return nil
 		}

@@ -99,7 +99,7 @@ func (j job) wanted() pb.Action {
 	switch {
 	case j.stopping():
 		return j.Stop
-	case slices.ContainsFunc(j.Hosts, func(h *statepb.Host) bool { return isNoticed(h) || j.Active && !isMember(h) }):
+	case slices.ContainsFunc(j.Hosts, func(h *statepb.Host) bool { return isNoticed(h) || j.Active && h.Ready }):
 		return pb.Action_ACTION_REGROUP
 	case j.SaveWanted:
 		return pb.Action_ACTION_SAVE

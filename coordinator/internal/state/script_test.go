@@ -26,6 +26,12 @@ func joinCommand(host string, minHosts, maxHosts int32) *statepb.Command {
 	}}}
 }
 
+func rejoinCommand(host string, minHosts, maxHosts int32) *statepb.Command {
+	command := joinCommand(host, minHosts, maxHosts)
+	command.GetJoin().JobId = 1
+	return command
+}
+
 func sessionOf(host string) *pb.Session { return &pb.Session{JobId: 1, Incarnation: host} }
 
 func reportCommand(host string, generation uint64, change any) *statepb.Command {

@@ -19,7 +19,7 @@ var (
 
 // TestSimulation runs the real machine and gates under a seeded scheduler. Messages are delayed,
 // reordered and repeated, views are late or skipped, leaders restart from snapshots, and notices,
-// requests, failures, deaths and new hosts arrive at any moment.
+// requests, failures, lost leases, deaths and new hosts arrive at any moment.
 func TestSimulation(t *testing.T) {
 	seen := map[string]int{}
 	for seed := *firstSeed; seed < *firstSeed+*schedules; seed++ {
@@ -27,7 +27,7 @@ func TestSimulation(t *testing.T) {
 		w.run()
 	}
 	t.Log(seen)
-	for _, event := range []string{"done", "preempted", "cancelled", "ACTION_SAVE", "ACTION_REGROUP", "ACTION_PREEMPT", "hold", "restart"} {
+	for _, event := range []string{"done", "preempted", "cancelled", "ACTION_SAVE", "ACTION_REGROUP", "ACTION_PREEMPT", "hold", "restart", "rejoin"} {
 		if uint64(seen[event]) < *schedules/200 {
 			t.Errorf("the schedules hardly cover %s", event)
 		}
@@ -97,8 +97,17 @@ func (w *world) run() {
 			w.fault()
 		case n == 1 && w.job().Generation == nil && !(job{w.job(), w.m}).short():
 			w.deliver(timeoutCommand(w.m))
-		case n == 2 && len(w.network) == 0 && (job{w.job(), w.m}).short():
+		case n == 2 && w.IntN(20) == 0 && (job{w.job(), w.m}).short():
+			if len(w.job().Hosts) == 0 {
+				w.deliver(timeoutCommand(w.m))
+			}
 			w.network = append(w.network, w.addHost())
+		case n == 3:
+			for _, h := range w.job().Hosts { // a repeated rejoin can bring back a dead host
+				if w.host(h.Host.Name).dead && w.IntN(10) == 0 {
+					w.network = append(w.network, expireCommand(h.Host.Name))
+				}
+			}
 		case n < 20 && len(w.network) > 0:
 			i := w.IntN(len(w.network))
 			if w.deliver(w.network[i]) && w.IntN(4) > 0 { // or else it arrives again
@@ -140,9 +149,11 @@ func (w *world) fault() {
 	case !h.joined || h.dead:
 	case n < 16:
 		send(reportCommand(h.name, 0, sigterm))
-	case n < 18:
+	case n < 17:
 		send(reportCommand(h.name, h.generation, &failure{Cause: "crash"}))
-	case w.minHosts > 1: // a lone host would take the job along
+	case n < 19:
+		send(expireCommand(h.name)) // though it lives
+	default:
 		h.dead = true
 		send(expireCommand(h.name))
 		send(w.addHost())
@@ -155,10 +166,20 @@ func (w *world) deliver(command *statepb.Command) bool {
 	if len(w.m.state.Jobs) > 0 {
 		before = w.job().Generation
 	}
+	if join := command.GetJoin(); join != nil && join.JobId == 0 && len(w.m.state.Jobs) > 0 && len(w.job().Hosts) == 0 {
+		return false // it would start another job
+	}
 	result := w.m.Apply(command)
 	switch {
 	case result.Err != nil:
 		return command.GetJoin() == nil
+	case command.GetJoin().GetJobId() != 0: // as a session does
+		h := w.host(command.GetJoin().Host.Name)
+		h.joined = true
+		if clear(h.sent); h.noticed {
+			w.m.Apply(reportCommand(h.name, 0, sigterm))
+		}
+		w.seen["rejoin"]++
 	case command.GetJoin() != nil:
 		w.host(command.GetJoin().Host.Name).joined = true
 	case command.GetReport().GetNotice() != nil:
@@ -195,10 +216,12 @@ func (w *world) turn(h *simHost) {
 		h.inFlight = w.m.View(sessionOf(h.name), 0, 0)
 	case n == 1 && h.inFlight != nil:
 		w.show(h, h.inFlight)
+	case h.view.GetEnd().GetMayRejoin():
+		w.network, h.view, h.inFlight = append(w.network, rejoinCommand(h.name, w.minHosts, w.maxHosts)), nil, nil
+		h.joined = false
 	case h.view == nil || h.view.End != nil:
-	case !h.view.Active:
+	case !h.view.Active || h.generation != h.view.Generation.Number:
 		once("ready", h.view.Generation.GetNumber(), ready{})
-	case h.generation != h.view.Generation.Number:
 	case n < 7:
 		w.train(h, h.ranks[w.IntN(len(h.ranks))])
 	case all(h, func(r *simRank) bool { return r.boundary == w.last && r.stopped }):
