@@ -77,6 +77,11 @@ func Run(ctx context.Context, config Config, program Program) (coordinator.Outco
 		return h.end(nil, err)
 	}
 	defer session.Close()
+	status, err := connection.client.Job(ctx, h.Job)
+	if err != nil {
+		return h.end(nil, err)
+	}
+	h.run = fmt.Sprintf("job %q, started at %s", h.Job, status.Started.AsTime().Format(time.RFC3339Nano))
 	end, err := h.serve(program)
 	program.Close()
 	return h.end(end, err)

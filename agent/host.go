@@ -19,6 +19,7 @@ type Host struct {
 	Config
 	Session *coordinator.Session
 
+	run    string // names this run of the job, alike on all hosts
 	ctx    context.Context
 	events sync.Mutex
 	calls  sync.WaitGroup
@@ -39,9 +40,7 @@ func (h *Host) Warnf(format string, args ...any) {
 	h.Emit(event.Warning{Message: fmt.Sprintf(format, args...)})
 }
 
-// Logger returns a logger whose records become warnings.
-func (h *Host) Logger() *slog.Logger { return slog.New(warnings{slog.DiscardHandler, h}) }
-
+// warnings turns log records into events.
 type warnings struct {
 	slog.Handler
 	host *Host
@@ -58,9 +57,12 @@ func (w warnings) Handle(_ context.Context, record slog.Record) error {
 	return nil
 }
 
-// Holder describes this job to another that finds its output busy.
-func (h *Host) Holder() string {
-	return fmt.Sprintf("job %q (pid %d on %s)", h.Job, os.Getpid(), hostname())
+// CheckpointOptions returns the options with which this host writes to the job's output in a generation.
+func (h *Host) CheckpointOptions(generation *coordinator.Generation) checkpoint.Options {
+	return checkpoint.Options{
+		Group: generation, Logger: slog.New(warnings{slog.DiscardHandler, h}),
+		Run: h.run, Holder: fmt.Sprintf("%s (pid %d on %s)", h.run, os.Getpid(), hostname()),
+	}
 }
 
 func hostname() string {

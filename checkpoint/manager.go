@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -31,6 +32,9 @@ type Options struct {
 	Timeout time.Duration
 	// Holder describes this job to another that finds the output busy. Default: process and host.
 	Holder string
+	// Run, if set, is a part of Holder that all hosts of this run of the job share, and no other job
+	// has. The output is then not busy if its holder is a host that the Group has since dropped.
+	Run string
 	// Logger is told of damaged checkpoints and failed clean-ups. Default: slog.Default().
 	Logger *slog.Logger
 	// Store, if set, is used instead of opening the output's URL, and is left open.
@@ -150,7 +154,9 @@ func (m *Manager) claim(ctx context.Context, meshes []string) (_ *generation, er
 	}
 	if m.lock == nil {
 		lock, err := m.dir.Lock(ctx, m.options.Holder)
-		if err != nil {
+		if run := m.options.Run; run != "" && errors.Is(err, ErrBusy) && strings.Contains(err.Error(), run) {
+			lock = m.dir.Inherit(m.options.Holder)
+		} else if err != nil {
 			return nil, err
 		}
 		m.lock = lock

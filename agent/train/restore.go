@@ -35,10 +35,10 @@ func (r *run) openOutput(ctx context.Context) (err error) {
 	} else if c.KeepBest > 0 {
 		keep.Metric = lossMetric
 	}
-	r.manager, err = checkpoint.NewManager(ctx, r.options.Out, checkpoint.Options{
-		Group: r.generation, Mesh: r.pool.plan.Mesh, Keep: keep, StartOver: r.options.StartOver, Compress: c.Compress,
-		Timeout: r.job.Timeouts.Checkpoint, Holder: r.host.Holder(), Logger: r.host.Logger(),
-	})
+	options := r.host.CheckpointOptions(r.generation)
+	options.Mesh, options.Keep, options.Compress = r.pool.plan.Mesh, keep, c.Compress
+	options.StartOver, options.Timeout = r.options.StartOver, r.job.Timeouts.Checkpoint
+	r.manager, err = checkpoint.NewManager(ctx, r.options.Out, options)
 	return err
 }
 

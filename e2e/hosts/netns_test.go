@@ -58,9 +58,15 @@ func (s *site) leader() int {
 	leader := -1
 	jobtest.Eventually(s.t, "the cluster has a leader", func() bool {
 		status := s.on(s.hosts[0], append([]string{"coordinator", "status", "--json"}, s.flags...)...)
-		var report struct{ Leader string }
+		type member struct {
+			Address string
+			Leader  bool
+		}
+		var report struct{ Members []member }
 		if status.Wait() == 0 && json.Unmarshal([]byte(status.Stdout()), &report) == nil {
-			leader = slices.IndexFunc(s.nodes, func(node *netnstest.Host) bool { return node.IP+":7070" == report.Leader })
+			leader = slices.IndexFunc(s.nodes, func(node *netnstest.Host) bool {
+				return slices.Contains(report.Members, member{node.IP + ":7070", true})
+			})
 		}
 		return leader >= 0
 	})
@@ -69,8 +75,8 @@ func (s *site) leader() int {
 
 func (s *site) train(n int, changes ...string) []*jobtest.Job {
 	var agents []*jobtest.Job
-	for _, host := range s.hosts[:n] {
-		agents = append(agents, s.on(host, jobtest.Tiny(s.out, slices.Concat(s.flags, []string{fmt.Sprint("--nodes=", n)}, changes)...)...))
+	for i, host := range s.hosts[:n] {
+		agents = append(agents, s.on(host, jobtest.Tiny(s.out, slices.Concat(s.flags, []string{fmt.Sprint("--nodes=", n), fmt.Sprint("--node-rank=", n-1-i)}, changes)...)...))
 	}
 	for _, agent := range agents {
 		agent.Await("start", hosts(n))
@@ -143,6 +149,7 @@ func TestTrainingGoesOnWhileTheWholeClusterRestarts(t *testing.T) {
 func TestCutOffHostIsDroppedAndComesBack(t *testing.T) {
 	s := newSite(t)
 	agents := s.train(3, "--nodes=2:3", "mesh.data=3", "timeouts.heartbeat=3s", "checkpoint.every=25")
+	// The last agent is host 0, so it is cut off with the output's lock in its hands.
 	s.hosts[2].Cut()
 	if start := agents[0].Await("start", hosts(2)); start.From != "memory" {
 		t.Errorf("the others went on with %s", start.Line)
