@@ -93,8 +93,9 @@ func newComm(config Config) (*Comm, error) {
 	if len(addrs) > 0 {
 		c.mesh = wire.Open(wire.Config{
 			Rank: config.Rank, Addrs: addrs, Listener: config.Listener, Secret: secret,
-			Terms: wire.Terms{Protocol: protocol, Session: config.Session, Placement: uint64(placement), Encrypted: !config.Unencrypted, Silence: config.Silence},
-			Heard: c.heard, Lost: c.lost, Refused: c.refused,
+			Patience: 2 * config.JoinTimeout, // so that it is Join that gives up, and lists who is missing
+			Terms:    wire.Terms{Protocol: protocol, Session: config.Session, Placement: uint64(placement), Encrypted: !config.Unencrypted, Silence: config.Silence},
+			Heard:    c.heard, Lost: c.lost, Refused: c.refused,
 		})
 		c.running.Go(c.serveQueue)
 	} else if config.Listener != nil {

@@ -14,9 +14,8 @@ import (
 )
 
 const (
-	maxLine       = 16 << 10
-	handshakeTime = time.Minute
-	maxStrangers  = 256 // unauthenticated connections, beyond those expected, before the oldest is cut
+	maxLine      = 16 << 10
+	maxStrangers = 256 // unauthenticated connections, beyond those expected, before the oldest is cut
 )
 
 type purpose uint8
@@ -51,7 +50,7 @@ func (m *Mesh) secure(raw net.Conn, side func(net.Conn, *tls.Config) *tls.Conn, 
 	c.Conn = side(c.socket, config)
 	c.lines = bufio.NewScanner(c.Conn)
 	c.lines.Buffer(make([]byte, 512), maxLine)
-	if err := cmp.Or(raw.SetDeadline(time.Now().Add(handshakeTime)), c.Handshake()); err != nil {
+	if err := cmp.Or(raw.SetDeadline(time.Now().Add(m.Patience)), c.Handshake()); err != nil {
 		c.release()
 		return nil, err
 	}

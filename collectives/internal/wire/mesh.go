@@ -24,6 +24,7 @@ type Config struct {
 	Terms    Terms
 	Listener net.Listener
 	Secret   *auth.Secret
+	Patience time.Duration // for one handshake
 
 	// These are called from the mesh's goroutines.
 	Heard   func(rank int, note []byte)

@@ -25,7 +25,7 @@ func pair(t *testing.T, encrypted bool) (meshes [2]*Mesh, lost chan error) {
 			t.Fatal(err)
 		}
 		meshes[rank] = Open(Config{
-			Rank: rank, Addrs: map[int]string{1 - rank: addr}, Listener: listener, Secret: secret, Terms: Terms{Encrypted: encrypted},
+			Rank: rank, Addrs: map[int]string{1 - rank: addr}, Listener: listener, Secret: secret, Patience: time.Minute, Terms: Terms{Encrypted: encrypted},
 			Heard: func(int, []byte) {}, Refused: func(_ int, err error) { t.Error(err) },
 			Lost: func(peer int, err error) {
 				if peer == 1 {
