@@ -71,6 +71,7 @@ func (r *run) begin() error {
 	if err != nil {
 		return err
 	}
+	r.pool.generation = r.generation.Number
 	start := event.Start{Steps: r.job.Train.Steps, Job: r.host.Job, Hosts: len(r.placement), Mesh: r.pool.plan.Mesh.String(), From: from}
 	for _, s := range r.pool.seats {
 		begin := protocol.Begin{Initialize: from == fromSeed, Mesh: r.mesh("workers", peers)}

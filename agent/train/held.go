@@ -38,9 +38,9 @@ func (p *pool) completed() (protocol.Stepped, bool) {
 	return p.seats[0].at(step)
 }
 
-// holds reports whether the pool's workers, being at rest, have all of a step. Of each worker's
-// steps only the last two can be whole. The last but one is overwritten only once every rank of the
-// job has reported the last, so a step that some rank got no further than is whole wherever it is held.
+// holds reports whether a step is one of the last two of each worker, which alone can be whole. A
+// worker overwrites its last but one only once every rank of the job has reported the last, so a
+// step that some rank got no further than is whole wherever it is held.
 func (p *pool) holds(step int64) bool {
 	return !slices.ContainsFunc(p.seats, func(s *seat) bool {
 		_, found := s.at(step)

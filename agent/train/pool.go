@@ -27,6 +27,8 @@ type pool struct {
 	plan  *trainer.Plan
 	seats []*seat
 	inbox chan letter
+	// generation is the last one that began with this pool.
+	generation uint64
 
 	ctx       context.Context
 	dismiss   context.CancelFunc

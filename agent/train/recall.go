@@ -8,18 +8,10 @@ import (
 
 	"github.com/waypost/waypost/agent"
 	"github.com/waypost/waypost/collectives"
-	"github.com/waypost/waypost/trainer"
 )
 
 // transferChunk is how much of a shard goes between hosts at a time.
 const transferChunk = 8 << 20
-
-// A holding is what a host has in memory at the start of a generation.
-type holding struct {
-	Positions []trainer.Position // newest first
-	Shards    []int              // positions along the fsdp axis
-	Saved     int64
-}
 
 // holder returns the pool that has this host's state, if any has.
 func (r *run) holder() *pool {
@@ -30,7 +22,8 @@ func (r *run) holder() *pool {
 }
 
 func (r *run) holding() holding {
-	h, source := holding{Saved: r.saved}, r.holder()
+	source := r.holder()
+	h := holding{Generation: source.generation, Saved: r.saved}
 	newest, ok := source.completed()
 	for step := newest.At.Step; ok && source.holds(step); step-- {
 		held, _ := source.seats[0].at(step)
@@ -50,37 +43,23 @@ func byShard(p *pool, pick func(*seat) int) map[int][][]byte {
 	return shards
 }
 
-// recall fills the pool with the last step that every surviving host completed. It returns "memory"
+// recall fills the pool with the last step that the hosts' memory has all of. It returns "memory"
 // if this host had all that it needs, "replica" if other hosts sent some, and "" if a shard is lost.
 func (r *run) recall(ctx context.Context) (string, error) {
 	holdings, err := agent.Exchange(ctx, r.generation, "holdings", r.holding())
 	if err != nil {
 		return "", err
 	}
-	var at *trainer.Position
 	for _, h := range holdings {
 		r.saved = max(r.saved, h.Saved)
-		if len(h.Positions) > 0 && (at == nil || h.Positions[0].Step < at.Step) {
-			at = &h.Positions[0]
-		}
 	}
-	if at == nil || at.Step < r.saved {
-		return "", nil
-	}
-	holders := make([][]int, r.job.Mesh.FSDP) // the hosts that have each shard
-	for host, h := range holdings {
-		for _, shard := range h.Shards {
-			if slices.Contains(h.Positions, *at) {
-				holders[shard] = append(holders[shard], host)
-			}
-		}
-	}
-	if slices.ContainsFunc(holders, func(hosts []int) bool { return hosts == nil }) {
+	at, holders := choose(holdings, r.job.Mesh.FSDP)
+	if holders == nil || at.Step < r.saved {
 		return "", nil
 	}
 
 	var have, want map[int][][]byte
-	if source := r.holder(); slices.Contains(holdings[r.generation.Index].Positions, *at) {
+	if source := r.holder(); holdings[r.generation.Index].whole(at, holdings) {
 		source.rewind(at.Step)
 		have = byShard(source, func(s *seat) int { return s.held[0].Buffer })
 	}
@@ -104,7 +83,7 @@ func (r *run) recall(ctx context.Context) (string, error) {
 		}
 	}
 	if want != nil {
-		r.pool.loaded(*at)
+		r.pool.loaded(at)
 	}
 	return from, nil
 }

@@ -127,8 +127,9 @@ func (r *run) saveEnded(s *save, saved checkpoint.Saved, err error) error {
 		r.Committed(&s.Flight, &r.times, saved)
 	case r.generation.Context().Err() != nil:
 		return nil // the next generation saves, if there is one
-	case errors.Is(err, checkpoint.ErrFenced), errors.Is(err, storage.ErrLockLost), errors.Is(err, checkpoint.ErrDiverged),
-		s.then != nil && s.reason != serve.ReasonRegroup:
+	case errors.Is(err, storage.ErrLockLost):
+		return trouble{error: err} // no other writer has come, so the next generation takes the lock again
+	case errors.Is(err, checkpoint.ErrFenced), errors.Is(err, checkpoint.ErrDiverged), s.then != nil && s.reason != serve.ReasonRegroup:
 		return agent.Fatal(fmt.Errorf("%w; %s", err, serve.AtRisk(r.saved, s.Step)))
 	case errors.Is(err, context.Canceled):
 		r.GaveWay(&s.Flight)

@@ -3,11 +3,14 @@ package train_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/waypost/waypost/internal/jobtest"
+	"github.com/waypost/waypost/storage"
 )
 
 // stopAndCompare preempts a job, and requires that it did each step once and has the right bits.
@@ -131,4 +134,16 @@ func TestLossThatIsNotFiniteStopsBeforeTheUpdate(t *testing.T) {
 	if last := job.Last("step"); !last.Skipped || !strings.Contains(last.Line, "null") {
 		t.Errorf("step %d was not skipped: %s", bad, last.Line)
 	}
+}
+
+func TestLostLockIsTakenAgain(t *testing.T) {
+	out := jobtest.Out(t)
+	job := jobtest.Start(t, jobtest.Tiny(out, "checkpoint.every=5")...)
+	job.Await("checkpoint")
+	if err := os.Remove(filepath.Join(out, storage.LockName)); err != nil {
+		t.Fatal(err)
+	}
+	job.Await("recovering", says("lock"))
+	job.Await("checkpoint")
+	stopAndCompare(t, job, out)
 }
