@@ -6,6 +6,7 @@ import (
 	"github.com/waypost/waypost/cmd/cli/internal/benchcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/ckptcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/coordinatorcmd"
+	"github.com/waypost/waypost/cmd/cli/internal/drillcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/jobcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/secretcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/traincmd"
@@ -24,6 +25,8 @@ Exit codes: 0 done, 1 failed, 2 bad usage or job file,
 	bench.AddCommand(benchcmd.AllReduce(), benchcmd.Checkpoint())
 
 	root.AddCommand(traincmd.Command(), traincmd.WorkerCommand())
+
+	root.AddCommand(drillcmd.Command())
 
 	root.AddCommand(ckptcmd.Command())
 
