@@ -8,6 +8,7 @@ import (
 	"github.com/waypost/waypost/cmd/cli/internal/coordinatorcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/drillcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/jobcmd"
+	"github.com/waypost/waypost/cmd/cli/internal/launchcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/secretcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/traincmd"
 	"github.com/waypost/waypost/cmd/cli/internal/ui"
@@ -19,6 +20,7 @@ func rootCommand() *cobra.Command {
 
 Exit codes: 0 done, 1 failed, 2 bad usage or job file,
 75 preempted after saving (run the same command again to resume).`
+	root.Version = version()
 	root.SilenceErrors, root.SilenceUsage = true, true
 
 	bench := ui.Group("bench", "Measure checkpoints and collectives on this machine")
@@ -31,6 +33,8 @@ Exit codes: 0 done, 1 failed, 2 bad usage or job file,
 	root.AddCommand(ckptcmd.Command())
 
 	root.AddCommand(jobcmd.Command(), coordinatorcmd.Command(), secretcmd.Command())
+
+	root.AddCommand(launchcmd.Command())
 
 	root.AddCommand(bench)
 	return root

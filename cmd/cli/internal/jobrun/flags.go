@@ -20,6 +20,8 @@ import (
 	"github.com/waypost/waypost/storage"
 )
 
+const supervisedFlag = "supervised"
+
 // Flags place an agent in a job.
 type Flags struct {
 	cmd     *cobra.Command
@@ -43,6 +45,7 @@ func AddFlags(cmd *cobra.Command) *Flags {
 	flags.StringArrayVar(&f.notices, "notice", nil, "also take preemption notices from `SOURCE`: "+preemption.SourceHelp)
 	flags.DurationVar(&f.config.Grace, "grace", preemption.DefaultGrace, "the time that a signal leaves for saving")
 	flags.IntVar(&f.config.MaxRestarts, "max-restarts", 10, "how many failures the job survives between two checkpoints")
+	flags.Bool(supervisedFlag, false, "for a scheduler that acts on exit codes: exit with 3 if cancelled, and 75 if the first host vanishes")
 	return f
 }
 
@@ -69,7 +72,7 @@ func (f *Flags) Config(out string) (agent.Config, error) {
 	if c.Grace <= 0 || c.MaxRestarts < 0 {
 		return c, errors.New("--grace must be positive, and --max-restarts at least 0")
 	}
-	if c.MinNodes, c.MaxNodes, err = parseNodes(f.nodes); err != nil {
+	if c.MinNodes, c.MaxNodes, err = ParseNodes(f.nodes); err != nil {
 		return c, err
 	}
 	for _, value := range f.notices {
@@ -90,7 +93,8 @@ func (f *Flags) Config(out string) (agent.Config, error) {
 	return c, c.Locate()
 }
 
-func parseNodes(text string) (least, most int, err error) {
+// ParseNodes reads the value of --nodes.
+func ParseNodes(text string) (least, most int, err error) {
 	low, high, ranged := strings.Cut(text, ":")
 	least, err = strconv.Atoi(strings.TrimSpace(low))
 	if most = least; err == nil && ranged {

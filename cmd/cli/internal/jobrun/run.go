@@ -2,6 +2,7 @@ package jobrun
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/signal"
 	"syscall"
@@ -51,11 +52,16 @@ func Run(cmd *cobra.Command, config agent.Config, asJSON bool, prepare func(cont
 		return err
 	}
 	outcome, err := agent.Run(ctx, config, program)
-	switch outcome {
-	case coordinator.Preempted:
+	supervised, _ := cmd.Flags().GetBool(supervisedFlag) // AddFlags has added it
+	switch {
+	case outcome == coordinator.Preempted:
 		return ui.Exit(ui.ExitPreempted)
-	case coordinator.Cancelled:
+	case outcome == coordinator.Cancelled && supervised:
+		return ui.Exit(ui.ExitCancelled)
+	case outcome == coordinator.Cancelled:
 		return ui.Exit(ui.ExitFailed)
+	case supervised && len(config.Coordinator) == 0 && errors.Is(err, coordinator.ErrUnreachable):
+		return ui.WithCode(ui.ExitPreempted, err)
 	}
 	return err
 }

@@ -11,6 +11,7 @@ const (
 	ExitDone      = 0
 	ExitFailed    = 1
 	ExitUsage     = 2
+	ExitCancelled = 3 // only under --supervised
 	ExitPreempted = 75
 )
 
@@ -21,6 +22,9 @@ type exitError struct {
 
 func (e exitError) Error() string { return e.err.Error() }
 func (e exitError) Unwrap() error { return e.err }
+
+// WithCode gives err an exit code.
+func WithCode(code int, err error) error { return exitError{code, err} }
 
 // Usage marks err as the user's mistake in a command line or a job file.
 func Usage(err error) error { return exitError{ExitUsage, err} }

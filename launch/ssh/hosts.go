@@ -1,0 +1,144 @@
+package ssh
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/waypost/waypost/launch"
+)
+
+const (
+	maxHosts         = 4096
+	maxHostFileBytes = 1 << 20
+)
+
+// A Host is a machine that ssh can log in to.
+type Host struct {
+	// Name is what ssh is given: an alias, [user@]host, or ssh://[user@]host:port.
+	Name string
+	// Address is what the other hosts know it by. The default is the host name in ssh's configuration.
+	Address string
+}
+
+var (
+	namePattern    = regexp.MustCompile(`^(ssh://)?[\w\[:][\w.@:%+\[\]-]*$`)
+	addressPattern = regexp.MustCompile(`^\w[\w.-]*$`)
+	slotsPattern   = regexp.MustCompile(`\s+(max[_-])?slots=\d+`)
+)
+
+// ParseHosts reads hosts, each as NAME or NAME=ADDRESS, apart by commas, spaces or line breaks. It
+// passes over comments and the slots of an MPI host file.
+func ParseHosts(text string) ([]Host, error) {
+	var hosts []Host
+	seen := map[string]bool{}
+	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
+		line, _, _ = strings.Cut(line, "#")
+		for word := range strings.FieldsSeq(strings.ReplaceAll(slotsPattern.ReplaceAllString(line, ""), ",", " ")) {
+			name, address, addressed := strings.Cut(word, "=")
+			switch {
+			case !namePattern.MatchString(name) || addressed && !addressPattern.MatchString(address) && net.ParseIP(address) == nil:
+				return nil, launch.Usagef("%.100q is no host: want NAME, USER@NAME, ssh://NAME:PORT or NAME=ADDRESS", word)
+			case strings.Count(name, ":") == 1 && !strings.HasPrefix(name, "ssh://"):
+				return nil, launch.Usagef("ssh takes a port only in a URL: write ssh://%s", name)
+			case seen[name]:
+				return nil, launch.Usagef("the host %s is listed twice; each host gets one agent", name)
+			case len(hosts) == maxHosts:
+				return nil, launch.Usagef("there are over %d hosts, the limit of a job", maxHosts)
+			}
+			seen[name], hosts = true, append(hosts, Host{name, address})
+		}
+	}
+	if len(hosts) == 0 {
+		return nil, launch.Usagef("the list of hosts is empty")
+	}
+	return hosts, nil
+}
+
+// ReadHosts reads a file in the format of ParseHosts.
+func ReadHosts(path string) ([]Host, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, launch.Usagef("host file: %w", err)
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxHostFileBytes+1))
+	if err != nil {
+		return nil, launch.Usagef("host file: %w", err)
+	}
+	if len(text) > maxHostFileBytes {
+		return nil, launch.Usagef("%s has over 1 MiB, so it is no host file", path)
+	}
+	hosts, err := ParseHosts(string(text))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return hosts, nil
+}
+
+// A TPU names a Cloud TPU pod. Zone and Project default to gcloud's settings.
+type TPU struct {
+	Name, Zone, Project string
+	// Internal logs in at the workers' internal addresses even if they have external ones.
+	Internal bool
+}
+
+// Hosts asks gcloud for the pod's workers, in order. It also returns the arguments with which ssh
+// offers gcloud's key, if there is one.
+func (t TPU) Hosts(ctx context.Context) (hosts []Host, sshArgs []string, err error) {
+	if !addressPattern.MatchString(filepath.Base(t.Name)) || strings.HasPrefix(t.Name, "-") {
+		return nil, nil, launch.Usagef("%q is not the name of a TPU", t.Name)
+	}
+	command := []string{"gcloud", "compute", "tpus", "tpu-vm", "describe", t.Name, "--format=json"}
+	if t.Zone != "" {
+		command = append(command, "--zone="+t.Zone)
+	}
+	if t.Project != "" {
+		command = append(command, "--project="+t.Project)
+	}
+	output, err := launch.Call(ctx, nil, command...)
+	if err != nil {
+		return nil, nil, err
+	}
+	var node struct {
+		State            string
+		NetworkEndpoints []struct {
+			IPAddress    string
+			AccessConfig struct{ ExternalIP string }
+		}
+	}
+	if err := json.Unmarshal([]byte(output), &node); err != nil {
+		return nil, nil, fmt.Errorf("read gcloud's description of the TPU %s: %w", t.Name, err)
+	}
+	if node.State != "READY" {
+		return nil, nil, fmt.Errorf("the TPU %s is %s, not READY", t.Name, cmp.Or(node.State, "in no known state"))
+	}
+	var list []string
+	for _, worker := range node.NetworkEndpoints {
+		name := worker.AccessConfig.ExternalIP
+		if t.Internal || name == "" {
+			name = worker.IPAddress
+		}
+		list = append(list, name+"="+worker.IPAddress)
+	}
+	if hosts, err = ParseHosts(strings.Join(list, ",")); err != nil {
+		return nil, nil, fmt.Errorf("the workers of the TPU %s: %w", t.Name, err)
+	}
+	if home, err := os.UserHomeDir(); err == nil {
+		key := filepath.Join(home, ".ssh", "google_compute_engine")
+		if _, err := os.Stat(key); err == nil {
+			sshArgs = []string{"-i", key}
+		}
+	}
+	return hosts, sshArgs, nil
+}
