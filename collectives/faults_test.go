@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -192,7 +193,12 @@ func TestBlackHole(t *testing.T) {
 	cut.Store(true)
 	wantFailure(t, processes[0].next(), collectives.Silent, []int{2}, "all-reduce(sum, 30000 float32)")
 	wantFailure(t, processes[1].next(), collectives.Silent, []int{2})
-	wantFailure(t, processes[2].next(), collectives.Silent, []int{0, 1})
+	// Rank 2 names rank 0, rank 1 or both: whichever it awaits and has not heard for longest.
+	err := processes[2].next()
+	wantFailure(t, err, collectives.Silent, nil)
+	if failure, _ := errors.AsType[*collectives.Error](err); len(failure.Ranks) == 0 || slices.Contains(failure.Ranks, 2) {
+		t.Errorf("rank 2 blames ranks %v", failure.Ranks)
+	}
 }
 
 func TestSupervisorSeesAndAborts(t *testing.T) {
