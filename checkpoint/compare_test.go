@@ -26,7 +26,7 @@ func (c comparison) same(path string, got, want any) error {
 	if reflect.TypeOf(got) != reflect.TypeOf(want) {
 		return fmt.Errorf("%s: got a %T, want a %T", path, got, want)
 	}
-	equal := true
+	var equal bool
 	switch want := want.(type) {
 	case *tensor.Tensor:
 		equal = c.sameTensor(got.(*tensor.Tensor), want)
