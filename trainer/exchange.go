@@ -1,6 +1,9 @@
 package trainer
 
 import (
+	"slices"
+	"time"
+
 	"github.com/waypost/waypost/collectives"
 	"github.com/waypost/waypost/trainer/model"
 )
@@ -8,21 +11,28 @@ import (
 // An exchange is a device's communication: it gathers weights and sums gradients, group by group.
 type exchange struct {
 	world, fsdp, data *collectives.Group
+	// team is the tensor axis, and peers are the ranks with the same place in theirs.
+	team, peers *collectives.Group
 
 	groups []groupExchange
 	// weights and gradients hold whole groups: the resident one, and then the layers in use.
 	weights, gradients []holder
-	// sums[group][param] is the device's shard of the step's gradient.
-	sums [][][]float32
 	// share spreads each replica's part of the sums to the others.
 	share  []collectives.Part
 	totals []int64
+
+	staging []float32
+	summing time.Duration // spent on the team's sums
+	err     error         // of such a sum
 }
 
+// A groupExchange holds a tensor for each parameter, and a Part for each part of one.
 type groupExchange struct {
 	holder             int
-	weights, gradients [][]float32 // whole tensors
+	weights, gradients [][]float32 // whole, as the model gets them
+	sums               [][]float32 // the device's shard of the step's gradient
 	gather, fold       []collectives.Part
+	cuts               []cut
 }
 
 // A holder is a buffer that groups take turns in.
@@ -40,69 +50,89 @@ func (h *holder) wait() error {
 func newExchange(p *Plan, rank int, comm *collectives.Comm) (*exchange, error) {
 	b := p.buffers(rank)
 	x := &exchange{world: comm.World(), weights: make([]holder, 1+b.layers), gradients: make([]holder, 1+b.layers)}
-	shards, replicas := p.Mesh.Group(rank, "fsdp"), p.Mesh.Group(rank, "data")
 	var err error
-	if x.fsdp, err = comm.Group(shards); err != nil {
-		return nil, err
-	}
-	if x.data, err = comm.Group(replicas); err != nil {
-		return nil, err
+	for group, axes := range map[**collectives.Group][]string{
+		&x.fsdp: {"fsdp"}, &x.data: {"data"}, &x.team: {model.Tensor}, &x.peers: {"data", "fsdp"},
+	} {
+		if *group, err = comm.Group(p.Mesh.Group(rank, axes...)); err != nil {
+			return nil, err
+		}
 	}
 	if x.totals, err = collectives.Alloc[int64](comm, p.totalsSize()); err != nil {
 		return nil, err
 	}
-	memory, err := collectives.Alloc[float32](comm, b.total())
+	memory, err := collectives.Alloc[float32](comm, b.shared())
 	if err != nil {
 		return nil, err
 	}
-	sums, inUse := memory[:b.gradients], memory[b.gradients:]
-	everyone := p.Mesh.Group(rank, "data", "fsdp")
-
-	// Parameters of one shape are cut alike, so they share their lists of spans.
-	type cuts struct{ gather, fold, share []collectives.Span }
-	known := map[[2]int]cuts{}
-	for g, params := range p.groups {
-		group, at := groupExchange{}, 0
-		if g > 0 {
-			group.holder = 1 + g%b.layers
-			at = b.resident + (group.holder-1)*b.layer
-		}
-		var groupSums [][]float32
-		for _, param := range params {
-			start, end := p.shard(param, rank)
-			shape := [2]int{param.Shape[0], param.Size()}
-			cut, ok := known[shape]
-			if !ok {
-				cut = cuts{spans(param, shards, p.shard, 0), spans(param, everyone, p.owned, 0), spans(param, replicas, p.owned, start)}
-				known[shape] = cut
-			}
-			sum, gradient := sums[:end-start], inUse[at:][:param.Size()]
-			mine := cut.share[x.data.Rank()]
-			owned := sum[mine.Start:mine.End]
-			groupSums = append(groupSums, sum)
-			x.share = append(x.share, collectives.Part{Full: sum, Spans: cut.share, Shard: owned})
-			group.gradients = append(group.gradients, gradient)
-			group.fold = append(group.fold, collectives.Part{Full: gradient, Spans: cut.fold, Shard: owned})
-			if b.gathers {
-				weight := inUse[b.inUse()+at:][:param.Size()]
-				group.weights = append(group.weights, weight)
-				group.gather = append(group.gather, collectives.Part{Full: weight, Spans: cut.gather})
-			}
-			sums, at = sums[padded(end-start):], at+padded(param.Size())
-		}
-		x.groups, x.sums = append(x.groups, group), append(x.sums, groupSums)
-	}
+	x.lay(p, rank, b, memory)
 	return x, nil
 }
 
-// spans lists each rank's part of a parameter, counted from origin.
-func spans(param model.Param, ranks []int, part func(model.Param, int) (int, int), origin int) []collectives.Span {
-	list := make([]collectives.Span, len(ranks))
-	for i, rank := range ranks {
-		start, end := part(param, rank)
-		list[i] = collectives.Span{Start: start - origin, End: end - origin}
+// lay spreads the groups over the collectives' memory.
+func (x *exchange) lay(p *Plan, rank int, b buffers, memory []float32) {
+	take := func(n int) (taken []float32) {
+		taken, memory = memory[:n], memory[padded(n):]
+		return taken
 	}
-	return list
+	gradients, weights := take(b.gradientsInUse()), take(b.weightsInUse())
+	x.staging = take(b.staging)
+	known := map[cut]spans{} // parameters of one shape share their lists
+	for g, params := range p.groups {
+		holder, at := b.holder(g)
+		group := groupExchange{holder: holder, gradients: make([][]float32, len(params)), sums: make([][]float32, len(params))}
+		for k, param := range params {
+			c := p.cut(param, rank)
+			if _, ok := known[c]; !ok {
+				known[c] = p.spans(c, rank)
+			}
+			group.cuts = append(group.cuts, c)
+			if b.gathers {
+				group.weights = append(group.weights, weights[at.all:][:c.size()])
+				for i := range c.parts {
+					group.gather = append(group.gather, collectives.Part{Full: part(group.weights[k], i, c.parts), Spans: known[c].gather})
+				}
+			}
+			if !param.frozen {
+				group.gradients[k], group.sums[k] = gradients[at.trained:][:c.size()], take(p.shardSize(c, rank))
+				for i := range c.parts {
+					sum, mine := part(group.sums[k], i, c.parts), known[c].share[x.data.Rank()]
+					owned := sum[mine.Start:mine.End]
+					x.share = append(x.share, collectives.Part{Full: sum, Spans: known[c].share, Shard: owned})
+					group.fold = append(group.fold, collectives.Part{Full: part(group.gradients[k], i, c.parts), Spans: known[c].fold, Shard: owned})
+				}
+			}
+			at.add(param, c.size())
+		}
+		x.groups = append(x.groups, group)
+	}
+}
+
+// spans lists each rank's share of a part, for the three collectives.
+type spans struct{ gather, fold, share []collectives.Span }
+
+func (p *Plan) spans(c cut, rank int) spans {
+	list := func(rows func(rows, rank int) (int, int), origin int, axes ...string) (all []collectives.Span) {
+		for _, other := range p.Mesh.Group(rank, axes...) {
+			start, end := rows(c.rows, other)
+			all = append(all, collectives.Span{Start: (start - origin) * c.row, End: (end - origin) * c.row})
+		}
+		return all
+	}
+	first, _ := p.shard(c.rows, rank)
+	return spans{list(p.shard, 0, "fsdp"), list(p.owned, 0, "data", "fsdp"), list(p.owned, first, "data")}
+}
+
+// sum adds up values over the team. A failure is left in err.
+func (x *exchange) sum(values []float32) {
+	start := time.Now()
+	for chunk := range slices.Chunk(values, len(x.staging)) {
+		if x.err == nil {
+			x.err = collectives.AllReduce(x.team, x.staging[:copy(x.staging, chunk)], collectives.Sum)
+			copy(chunk, x.staging)
+		}
+	}
+	x.summing += time.Since(start)
 }
 
 // forget marks the gathered weights as out of date.
@@ -119,8 +149,12 @@ func (x *exchange) fetch(s *State, g int) {
 	if group.gather == nil || h.group == g {
 		return
 	}
-	for k := range group.gather {
-		group.gather[k].Shard = s.weights[g][k]
+	parts := group.gather
+	for k, c := range group.cuts {
+		for i := range c.parts {
+			parts[i].Shard = part(s.weights[g][k], i, c.parts)
+		}
+		parts = parts[c.parts:]
 	}
 	h.group, h.pending = g, x.fsdp.StartGather(group.gather)
 }
@@ -149,7 +183,9 @@ func (x *exchange) scratch(g int) ([][]float32, error) {
 
 // fold starts to add the first contributors' gradients of a group onto the sums.
 func (x *exchange) fold(g, contributors int, first bool) {
-	x.gradients[x.groups[g].holder].pending = x.world.StartFold(x.groups[g].fold, contributors, first)
+	if group := &x.groups[g]; group.fold != nil {
+		x.gradients[group.holder].pending = x.peers.StartFold(group.fold, contributors, first)
+	}
 }
 
 // settle waits for all folds.

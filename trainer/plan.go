@@ -1,8 +1,9 @@
-// Package trainer is the step loop of one device in a data-parallel, fully sharded mesh.
+// Package trainer is the step loop of one device in a mesh of data, fsdp and tensor axes.
 //
-// A step gives the same bits on every mesh. It is a fixed list of micro-batches, dealt to the
-// devices in rounds. Each gradient is computed from zero, and a shard's owner adds them in the
-// order of that list. The loss and the gradient norm are summed exactly.
+// For one size of the tensor axis, a step gives the same bits on every mesh. It is a fixed list of
+// micro-batches, dealt in rounds to the teams: the devices that differ only along the tensor axis.
+// Each gradient is computed from zero, and a shard's owner adds them in the order of that list.
+// The loss and the gradient norm are summed exactly.
 package trainer
 
 import (
@@ -22,57 +23,89 @@ type Plan struct {
 	// computation. It pays where the mesh spans hosts.
 	Overlap bool
 
-	groups [][]model.Param
+	groups [][]param
 	slots  []string
 }
 
-// NewPlan lays a model over the job's mesh.
-func NewPlan(j *job.Job, m model.Model) *Plan {
-	return &Plan{
-		Job: j, Model: m,
-		Mesh:   sharding.Mesh{{Name: "data", Size: j.Mesh.Data}, {Name: "fsdp", Size: j.Mesh.FSDP}},
-		groups: m.Groups(), slots: optimizer.Slots(j.Optimizer),
+// NewPlan lays a model over the job's mesh. It fails if the model cannot be split or frozen as the
+// job asks.
+func NewPlan(j *job.Job, m model.Model) (*Plan, error) {
+	groups, err := describe(j, m)
+	if err != nil {
+		return nil, err
 	}
+	return &Plan{Job: j, Model: m, Mesh: meshOf(j.Mesh), groups: groups, slots: optimizer.Slots(j.Optimizer)}, nil
 }
 
-// rowSize returns the elements in one row of a parameter. Shards are made of whole rows.
-func rowSize(param model.Param) int { return param.Size() / param.Shape[0] }
-
-// shard returns the elements of a parameter that a rank holds.
-func (p *Plan) shard(param model.Param, rank int) (start, end int) {
-	coord, size := p.Mesh.Coord(rank, "fsdp")
-	start, end = sharding.Split(param.Shape[0], size, coord)
-	return start * rowSize(param), end * rowSize(param)
+func meshOf(m job.Mesh) sharding.Mesh {
+	mesh := sharding.Mesh{{Name: "data", Size: m.Data}, {Name: "fsdp", Size: m.FSDP}}
+	if m.Tensor > 1 {
+		mesh = append(mesh, sharding.Axis{Name: model.Tensor, Size: m.Tensor})
+	}
+	return mesh
 }
 
-// owned returns the elements whose gradient a rank sums: its share, among its replicas, of its shard.
-func (p *Plan) owned(param model.Param, rank int) (start, end int) {
-	row := rowSize(param)
-	first, last := p.shard(param, rank)
-	coord, size := p.Mesh.Coord(rank, "data")
-	start, end = sharding.Split((last-first)/row, size, coord)
-	return first + start*row, first + end*row
+// Across returns the plan for so many hosts. The data axis grows until every host has a device.
+func (p *Plan) Across(hosts int) *Plan {
+	wider := p.with(func(j *job.Job) { j.Mesh.Data = max(j.Mesh.Data, ceilDiv(hosts, j.Mesh.FSDP*j.Mesh.Tensor)) })
+	wider.Overlap = hosts > 1
+	return wider
 }
 
-// microBatches returns the number of micro-batches in a step. The last may be short.
-func (p *Plan) microBatches() int { return ceilDiv(p.Job.Train.Batch, p.Job.Train.MicroBatch) }
+// with returns the plan of a changed job, which must split and freeze the model alike.
+func (p *Plan) with(change func(*job.Job)) *Plan {
+	changed, j := *p, *p.Job
+	change(&j)
+	changed.Job, changed.Mesh = &j, meshOf(j.Mesh)
+	return &changed
+}
 
-// rounds returns how many times a step deals micro-batches to the devices.
-func (p *Plan) rounds() int { return ceilDiv(p.microBatches(), p.Mesh.Size()) }
+// Holdings returns the number of different states among the ranks.
+func (p *Plan) Holdings() int { return p.Job.Mesh.FSDP * p.Job.Mesh.Tensor }
 
-// microBatch returns the samples of a step that a rank computes in a round, if any.
-func (p *Plan) microBatch(round, rank int) (first, samples int) {
-	t := p.Job.Train
-	first = (round*p.Mesh.Size() + rank) * t.MicroBatch
-	return first, max(0, min(t.MicroBatch, t.Batch-first))
+// Holding returns which of them a rank has. Ranks with the same one are replicas.
+func (p *Plan) Holding(rank int) int { return rank % p.Holdings() }
+
+// axis returns a rank's place in its team.
+func (p *Plan) axis(rank int) model.Axis {
+	return model.Axis{Index: rank % p.Job.Mesh.Tensor, Size: p.Job.Mesh.Tensor}
+}
+
+func (p *Plan) teams() int { return p.Job.Mesh.Data * p.Job.Mesh.FSDP }
+
+// A deal hands out a number of samples as micro-batches, in rounds. The last may be short.
+type deal struct {
+	samples, microBatch int
+	teams, teamSize     int
+}
+
+func (p *Plan) deal(samples int) deal {
+	return deal{samples, p.Job.Train.MicroBatch, p.teams(), p.Job.Mesh.Tensor}
+}
+
+// step returns the deal of one step.
+func (p *Plan) step() deal { return p.deal(p.Job.Train.Batch) }
+
+func (d deal) rounds() int { return ceilDiv(ceilDiv(d.samples, d.microBatch), d.teams) }
+
+// contributors returns how many teams have a micro-batch in a round.
+func (d deal) contributors(round int) int {
+	return min(d.teams, ceilDiv(d.samples, d.microBatch)-round*d.teams)
+}
+
+// hand returns the samples that a rank computes in a round, if any.
+func (d deal) hand(round, rank int) (first, samples int) {
+	first = (round*d.teams + rank/d.teamSize) * d.microBatch
+	return first, max(0, min(d.microBatch, d.samples-first))
 }
 
 // schedule returns the order in which a rank takes samples, one entry a round, after a step.
 func (p *Plan) schedule(rank int, after int64) func(n int64) data.Run {
-	rounds := int64(p.rounds())
+	step := p.step()
+	rounds := int64(step.rounds())
 	return func(n int64) data.Run {
-		first, samples := p.microBatch(int(n%rounds), rank)
-		return data.Run{Position: (after+n/rounds)*int64(p.Job.Train.Batch) + int64(first), Samples: samples}
+		first, samples := step.hand(int(n%rounds), rank)
+		return data.Run{Position: (after+n/rounds)*int64(step.samples) + int64(first), Samples: samples}
 	}
 }
 

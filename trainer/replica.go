@@ -2,6 +2,7 @@ package trainer
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/waypost/waypost/collectives"
@@ -37,18 +38,26 @@ type Replica struct {
 	plan   *Plan
 	rank   int
 	stages []model.Stage
+	first  int // the stage that the backward pass ends with
 
 	exchange *exchange
 	loader   *data.Loader
 	at       Position
 	batch    model.Batch
 	busy     time.Duration
+	// filled lists the states that are known to hold the frozen weights.
+	filled []*State
 }
 
 // NewReplica allocates a rank's activations, or fails with a [*device.OutOfMemoryError].
 func NewReplica(p *Plan, rank int) (*Replica, error) {
 	dev := device.New(int64(p.Job.Mesh.DeviceMemory))
-	return &Replica{plan: p, rank: rank, stages: p.allocate(dev, rank)}, dev.Err()
+	p.charge(dev, rank)
+	r, setup := &Replica{plan: p, rank: rank}, p.setup(rank)
+	setup.Tensor.AllReduce = func(x []float32) { r.exchange.sum(x) }
+	r.stages = p.Model.Plan(dev, setup)
+	r.first = p.firstTrained(r.stages)
+	return r, dev.Err()
 }
 
 // Start readies the replica for the steps after a position, with a fresh communicator that has
@@ -57,6 +66,7 @@ func (r *Replica) Start(comm *collectives.Comm, samples *data.Reader, at Positio
 	if r.exchange, err = newExchange(r.plan, r.rank, comm); err != nil {
 		return err
 	}
+	r.filled = make([]*State, 0, 4)
 	r.at, r.loader = at, samples.Load(r.plan.Job.Train.MicroBatch, r.plan.schedule(r.rank, at.Step))
 	return nil
 }
@@ -70,26 +80,30 @@ func (r *Replica) Stop() {
 }
 
 // Step runs the next step on the state in current, which it only reads, and writes the new state
-// to next. No rank touches next before all ranks have entered the step. It allocates nothing.
+// to next; frozen weights go only into a state that it has not written since Start. No rank
+// touches next before all ranks have entered the step. It allocates nothing.
 func (r *Replica) Step(next, current *State) (Result, error) {
 	p, x := r.plan, r.exchange
 	clear(x.totals)
 	loss, squares, pace := (*exact.Sum)(x.totals), (*exact.Sum)(x.totals[exact.Size:]), x.totals[2*exact.Size:]
 
 	x.forget()
-	r.busy = 0
+	r.busy, x.summing = 0, 0
 	samples := 0
-	for round := range p.rounds() {
-		if err := r.pass(current, round); err != nil {
+	for round := range p.step().rounds() {
+		if err := r.forward(current, r.loader, p.step(), round, false); err != nil {
 			return Result{}, err
 		}
-		loss.Add(r.batch.Loss)
+		if err := r.backward(current, round); err != nil {
+			return Result{}, err
+		}
+		r.addLoss(loss)
 		samples += r.batch.Samples
 	}
 	if err := x.settle(); err != nil {
 		return Result{}, err
 	}
-	pace[r.rank] = int64(r.busy) / int64(max(1, samples))
+	pace[r.rank] = int64(r.busy-x.summing) / int64(max(1, samples))
 
 	r.addSquares(squares)
 	if err := collectives.AllReduce(x.world, x.totals, collectives.Sum); err != nil {
@@ -108,59 +122,31 @@ func (r *Replica) Step(next, current *State) (Result, error) {
 	return result, nil
 }
 
-// pass runs one round: this rank's micro-batch, if it has one, and everyone's communication.
-func (r *Replica) pass(s *State, round int) error {
-	p, x := r.plan, r.exchange
-	tokens, err := r.loader.Next()
-	if err != nil {
-		return err
+// addLoss adds the last pass's loss, once for each team.
+func (r *Replica) addLoss(sum *exact.Sum) {
+	if r.plan.axis(r.rank).Index == 0 {
+		sum.Add(r.batch.Loss)
 	}
-	first, samples := p.microBatch(round, r.rank)
-	r.batch = model.Batch{Tokens: tokens, Samples: samples, Seed: p.Job.Train.Seed, Step: r.at.Step + 1, First: int64(first)}
-	last := len(r.stages) - 1
-	for i, stage := range r.stages {
-		weights, err := x.whole(s, stage.Group, r.stages[min(i+1, last)].Group)
-		if err != nil {
-			return err
-		}
-		if start := time.Now(); samples > 0 {
-			stage.Forward(&r.batch, weights)
-			r.busy += time.Since(start)
-		}
-	}
-
-	contributors := min(p.Mesh.Size(), p.microBatches()-round*p.Mesh.Size())
-	for i := last; i >= 0; i-- {
-		stage := r.stages[i]
-		weights, err := x.whole(s, stage.Group, r.stages[max(i-1, 0)].Group)
-		if err != nil {
-			return err
-		}
-		gradients, err := x.scratch(stage.Group)
-		if err != nil {
-			return err
-		}
-		if start := time.Now(); samples > 0 {
-			stage.Backward(&r.batch, weights, gradients)
-			r.busy += time.Since(start)
-		}
-		if stage.Group != 0 {
-			x.fold(stage.Group, contributors, round == 0)
-		}
-	}
-	x.fold(0, contributors, round == 0)
-	return nil
 }
 
 // addSquares adds the squares of the gradient that this rank owns. It rounds within rows only,
-// and no mesh cuts a row.
+// which neither data nor fsdp cuts. A team's first rank answers for what all of them hold.
 func (r *Replica) addSquares(sum *exact.Sum) {
-	for g, group := range r.plan.groups {
-		for k, param := range group {
-			row := rowSize(param)
-			for owned := r.exchange.groups[g].fold[k].Shard; len(owned) > 0; owned = owned[row:] {
-				sum.Add(device.SumSquares(owned[:row]))
+	leads := r.plan.axis(r.rank).Index == 0
+	for g, params := range r.plan.groups {
+		group := &r.exchange.groups[g]
+		folds := group.fold
+		for k, param := range params {
+			if param.frozen {
+				continue
 			}
+			c := group.cuts[k]
+			for i := 0; i < c.parts && (leads || param.rule.Dim() >= 0); i++ {
+				for owned := folds[i].Shard; len(owned) > 0; owned = owned[c.row:] {
+					sum.Add(device.SumSquares(owned[:c.row]))
+				}
+			}
+			folds = folds[c.parts:]
 		}
 	}
 }
@@ -173,9 +159,17 @@ func (r *Replica) update(next, current *State, result Result, tokens float64) {
 		Count:     result.Updates,
 		GradScale: optimizer.Clip(j.Optimizer, result.GradNorm) / tokens,
 	}
+	filled := slices.Contains(r.filled, next)
 	for g, group := range r.plan.groups {
 		for k, param := range group {
-			update.Apply(next.tensors[g][k], current.tensors[g][k], r.exchange.sums[g][k], len(param.Shape))
+			if !param.frozen {
+				update.Apply(next.tensors[g][k], current.tensors[g][k], r.exchange.groups[g].sums[k], len(param.Shape))
+			} else if !filled {
+				copy(next.weights[g][k], current.weights[g][k])
+			}
 		}
+	}
+	if !filled {
+		r.filled = append(r.filled, next)
 	}
 }

@@ -1,6 +1,9 @@
 package trainer
 
 import (
+	"iter"
+
+	"github.com/waypost/waypost/sharding"
 	"github.com/waypost/waypost/trainer/model"
 )
 
@@ -9,42 +12,33 @@ import (
 type State struct {
 	plan *Plan
 	rank int
-	// tensors[group][param] holds the weights and then each slot.
+	// tensors[group][param] holds the weights and then, unless they are frozen, each slot.
 	tensors [][][][]float32
 	// weights[group][param] is tensors[group][param][0].
 	weights [][][]float32
 }
 
-// shardSize returns the float32 in one copy of a rank's shards.
-func (p *Plan) shardSize(rank int) int {
-	size := 0
-	for _, group := range p.groups {
-		for _, param := range group {
-			start, end := p.shard(param, rank)
-			size += padded(end - start)
-		}
-	}
-	return size
+// StateSize returns the float32 in a rank's State.
+func (p *Plan) StateSize(rank int) int {
+	b := p.buffers(rank)
+	return b.shards.all + len(p.slots)*b.shards.trained
 }
 
-// StateSize returns the float32 in a rank's State.
-func (p *Plan) StateSize(rank int) int { return (1 + len(p.slots)) * p.shardSize(rank) }
-
-// State lays a rank's state over a buffer of StateSize elements. Ranks that differ only along the
-// data axis have the same layout.
+// State lays a rank's state over a buffer of StateSize elements. Replicas have the same layout.
 func (p *Plan) State(rank int, buffer []float32) *State {
 	s := &State{plan: p, rank: rank}
-	section, at := p.shardSize(rank), 0
+	sections := p.buffers(rank).shards
+	var at extent
 	for _, group := range p.groups {
 		var tensors [][][]float32
 		var weights [][]float32
 		for _, param := range group {
-			start, end := p.shard(param, rank)
-			copies := make([][]float32, 1+len(p.slots))
-			for i := range copies {
-				copies[i] = buffer[i*section+at:][:end-start]
+			n := p.shardSize(p.cut(param, rank), rank)
+			copies := [][]float32{buffer[at.all:][:n]}
+			for i := 0; i < len(p.slots) && !param.frozen; i++ {
+				copies = append(copies, buffer[sections.all+i*sections.trained+at.trained:][:n])
 			}
-			at += padded(end - start)
+			at.add(param, n)
 			tensors, weights = append(tensors, copies), append(weights, copies[0])
 		}
 		s.tensors, s.weights = append(s.tensors, tensors), append(s.weights, weights)
@@ -52,25 +46,64 @@ func (p *Plan) State(rank int, buffer []float32) *State {
 	return s
 }
 
-// Each visits every shard. slot is "" for the weights.
-func (s *State) Each(visit func(slot string, param model.Param, shard []float32)) {
-	for i, slot := range append([]string{""}, s.plan.slots...) {
+// A Shard is what one rank holds of a parameter's weights, or of one of its slots.
+type Shard struct {
+	model.Param
+	Slot   string // "" for the weights
+	Frozen bool
+	Layout sharding.Layout
+	Pieces []Piece // one, unless the layout is custom
+}
+
+// A Piece is a box of a tensor, which may be empty.
+type Piece struct {
+	Box  sharding.Box
+	Data []float32
+}
+
+// Shards yields all of the state.
+func (s *State) Shards() iter.Seq[Shard] {
+	slots := append([]string{""}, s.plan.slots...)
+	return func(yield func(Shard) bool) {
 		for g, group := range s.plan.groups {
 			for k, param := range group {
-				visit(slot, param, s.tensors[g][k][i])
+				boxes, layout := s.plan.boxes(param, s.rank), s.plan.layout(param)
+				for i, data := range s.tensors[g][k] {
+					shard := Shard{param.Param, slots[i], param.frozen, layout, make([]Piece, len(boxes))}
+					for n, box := range boxes {
+						shard.Pieces[n] = Piece{box, part(data, n, len(boxes))}
+					}
+					if !yield(shard) {
+						return
+					}
+				}
 			}
 		}
 	}
 }
 
+// part returns piece i of x, which holds n equal pieces.
+func part(x []float32, i, n int) []float32 { return x[len(x)/n*i:][:len(x)/n] }
+
 // Initialize sets the state of a new job: weights drawn from the seed, and slots of zeros.
 func (s *State) Initialize() {
-	s.Each(func(slot string, param model.Param, shard []float32) {
-		if slot != "" {
-			clear(shard)
-			return
+	s.ClearSlots()
+	for shard := range s.Shards() {
+		for _, piece := range shard.Pieces {
+			if shard.Slot == "" {
+				shard.FillBox(piece.Data, s.plan.Job.Train.Seed, piece.Box)
+			}
 		}
-		start, _ := s.plan.shard(param, s.rank)
-		param.Fill(shard, s.plan.Job.Train.Seed, start)
-	})
+	}
+}
+
+// ClearSlots resets the optimizer.
+func (s *State) ClearSlots() {
+	for _, group := range s.tensors {
+		for _, copies := range group {
+			for _, slot := range copies[1:] {
+				clear(slot)
+			}
+		}
+	}
 }

@@ -67,6 +67,13 @@ type Step struct {
 	Skipped bool `json:"skipped,omitempty"`
 }
 
+// Validation reports the mean loss on the validation data after a step.
+type Validation struct {
+	Step    int64   `json:"step"`
+	Loss    Number  `json:"loss"`
+	Seconds float64 `json:"seconds"`
+}
+
 // Checkpoint reports a commit.
 type Checkpoint struct {
 	Step int64  `json:"step"`
@@ -127,6 +134,7 @@ type End struct {
 
 func (Start) Kind() string      { return "start" }
 func (Step) Kind() string       { return "step" }
+func (Validation) Kind() string { return "validation" }
 func (Checkpoint) Kind() string { return "checkpoint" }
 func (Restored) Kind() string   { return "restored" }
 func (Changed) Kind() string    { return "changed" }
@@ -161,6 +169,10 @@ func (e Step) String() string {
 	}
 	return fmt.Sprintf("step %d  loss %.4f  grad norm %.3f  %s tokens/s",
 		e.Step, e.Loss, e.GradNorm, humanize.Comma(int64(float64(e.Tokens)/e.Seconds)))
+}
+
+func (e Validation) String() string {
+	return fmt.Sprintf("step %d  validation loss %.4f (%.2f s)", e.Step, e.Loss, e.Seconds)
 }
 
 func (e Checkpoint) String() string {

@@ -15,7 +15,7 @@ import (
 )
 
 func newRun(p *Program, host *agent.Host, g *coordinator.Generation) (*run, error) {
-	plan := p.plan(*p.job, len(g.Members))
+	plan := p.plan.Across(len(g.Members))
 	r := &run{
 		Program: p, host: host, generation: g, placement: place(plan.Job.Mesh, g.Members),
 		busy: map[*seat]bool{}, addresses: map[*seat][]string{}, snapshots: map[*seat]snapshot{},
@@ -77,6 +77,7 @@ func (r *run) begin() error {
 		begin := protocol.Begin{Initialize: from == fromSeed, Mesh: r.mesh("workers", peers)}
 		if !begin.Initialize {
 			begin.At, begin.Buffer = s.held[0].At, s.held[0].Buffer
+			begin.Validated = s.held[0].Validation != nil
 		}
 		s.send(begin)
 		start.Step = begin.At.Step
@@ -94,7 +95,7 @@ func (r *run) begin() error {
 // prepare has the workers get ready while the state is loaded.
 func (r *run) prepare() error {
 	plan := r.pool.plan
-	setup := protocol.Setup{Job: plan.Job, Config: r.origin.Config, Corpus: r.corpus, Overlap: plan.Overlap, Warm: warmBuffers(r.job)}
+	setup := protocol.Setup{Job: plan.Job, Config: r.origin.Config, Data: r.data, Overlap: plan.Overlap, Warm: warmBuffers(r.job)}
 	for _, s := range r.pool.seats {
 		if s.process == nil {
 			if err := r.pool.hire(s, r.host, setup); err != nil {

@@ -7,9 +7,7 @@ import (
 	"github.com/waypost/waypost/checkpoint"
 	"github.com/waypost/waypost/checkpoint/tensor"
 	"github.com/waypost/waypost/internal/shm"
-	"github.com/waypost/waypost/sharding"
 	"github.com/waypost/waypost/trainer"
-	"github.com/waypost/waypost/trainer/model"
 )
 
 // at returns what the seat holds of a step.
@@ -85,30 +83,32 @@ func (p *pool) memory(pick func(*seat) int) map[int][]byte {
 
 // trees returns the ranks' states, in the buffers that pick chooses, as a checkpoint lays them out.
 func (p *pool) trees(pick func(*seat) int) checkpoint.Ranks {
-	layout := sharding.Layout{Kind: sharding.Replicated}
-	if p.plan.Job.Mesh.FSDP > 1 {
-		layout = sharding.Shard(0, "fsdp")
-	}
 	trees := checkpoint.Ranks{}
 	for _, s := range p.seats {
 		for i, state := range s.states[pick(s)] {
 			parameters, slots := map[string]any{}, map[string]any{}
-			state.Each(func(slot string, param model.Param, shard []float32) {
+			for shard := range state.Shards() {
 				into := parameters
-				if slot != "" {
-					if slots[slot] == nil {
-						slots[slot] = map[string]any{}
+				if shard.Slot != "" {
+					if slots[shard.Slot] == nil {
+						slots[shard.Slot] = map[string]any{}
 					}
-					into = slots[slot].(map[string]any)
+					into = slots[shard.Slot].(map[string]any)
 				}
-				into[param.Name] = &tensor.Tensor{
-					DType: tensor.F32, Shape: param.Shape, Layout: layout, Shards: []tensor.Shard{{Data: shm.Bytes(shard)}},
-				}
-			})
+				into[shard.Name] = tensorOf(shard)
+			}
 			trees[s.ranks[i]] = map[string]any{"model": parameters, "optimizer": slots}
 		}
 	}
 	return trees
+}
+
+func tensorOf(shard trainer.Shard) *tensor.Tensor {
+	t := &tensor.Tensor{DType: tensor.F32, Shape: shard.Shape, Layout: shard.Layout, Frozen: shard.Frozen}
+	for _, piece := range shard.Pieces {
+		t.Shards = append(t.Shards, tensor.Shard{Box: piece.Box, Data: shm.Bytes(piece.Data)})
+	}
+	return t
 }
 
 func firstBuffer(*seat) int { return 0 }

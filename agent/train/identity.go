@@ -12,6 +12,7 @@ import (
 	"github.com/waypost/waypost/agent/event"
 	"github.com/waypost/waypost/checkpoint"
 	"github.com/waypost/waypost/checkpoint/convert"
+	"github.com/waypost/waypost/trainer/model"
 )
 
 // ErrOtherJob means that the output's checkpoints are not this job's to resume from.
@@ -33,9 +34,12 @@ type identity struct {
 }
 
 func (p *Program) identity() *identity {
-	settings := p.job.Values("model", "data", "train", "optimizer")
+	settings := p.job.Values("model", "data", "train", "validation", "optimizer")
 	delete(settings, "model.init")
-	settings["data.files"] = p.corpus.Digest
+	settings["data.files"] = p.data.Train.Digest
+	if settings["validation.files"] = "unset"; p.data.Validation != nil {
+		settings["validation.files"] = p.data.Validation.Digest
+	}
 	return &identity{Version: identityVersion, Settings: settings, Origin: p.origin}
 }
 
@@ -44,11 +48,13 @@ func (p *Program) metadata(updates int64) map[string]string {
 	id := p.identity()
 	id.Updates = updates
 	text, _ := json.Marshal(id) // strings and numbers only
-	config := p.origin.Config
-	if config == nil {
-		config = p.model.HFConfig()
+	metadata := map[string]string{identityKey: string(text)}
+	if p.origin.Config != nil {
+		metadata[convert.ConfigKey] = string(p.origin.Config)
+	} else if language, ok := p.plan.Model.(model.Language); ok {
+		metadata[convert.ConfigKey] = string(language.HFConfig())
 	}
-	return map[string]string{identityKey: string(text), convert.ConfigKey: string(config)}
+	return metadata
 }
 
 func readIdentity(reader *checkpoint.Reader) (*identity, error) {
@@ -84,7 +90,8 @@ func (p *Program) peek(ctx context.Context) *identity {
 
 // mayChange reports whether a resumed job may differ in a setting.
 func mayChange(key string) bool {
-	return key == "train.steps" || key == "train.non_finite" || strings.HasPrefix(key, "optimizer.")
+	return slices.Contains([]string{"train.steps", "train.non_finite", "train.recompute"}, key) ||
+		strings.HasPrefix(key, "optimizer.") || strings.HasPrefix(key, "validation.")
 }
 
 // changes lists the settings that differ from an earlier identity.

@@ -58,7 +58,7 @@ func findOrigin(ctx context.Context, j *job.Job, previous *identity) (origin, er
 	if o.Config, err = arch.Adopt(j, source.config); err != nil {
 		return o, err
 	}
-	built, err := arch.Build(j.Model, o.Config)
+	built, err := arch.Build(j, o.Config)
 	if err != nil {
 		return o, err
 	}

@@ -17,16 +17,6 @@ import (
 // A placement lists the ranks of each worker of each host.
 type placement [][][]int
 
-// plan returns the plan for so many hosts. The data axis grows until every host has a device.
-func (p *Program) plan(j job.Job, hosts int) *trainer.Plan {
-	for j.Mesh.Devices() < hosts {
-		j.Mesh.Data++
-	}
-	plan := trainer.NewPlan(&j, p.model)
-	plan.Overlap = hosts > 1
-	return plan
-}
-
 // place deals the ranks out in order, evenly over the hosts and then over each one's workers.
 func place(mesh job.Mesh, members []coordinator.Member) placement {
 	ranks := make([]int, mesh.Devices())
@@ -52,26 +42,6 @@ func (p placement) ranks(host int) []int { return slices.Concat(p[host]...) }
 
 // firstWorker returns the number of workers on the hosts before host.
 func (p placement) firstWorker(host int) int { return len(slices.Concat(p[:host]...)) }
-
-// checkDeviceMemory refuses a job that does not fit its devices, and names a setting that would.
-func (p *Program) checkDeviceMemory(hosts int) error {
-	account := p.plan(*p.job, hosts).Memory(0)
-	if account.Err() == nil {
-		return nil
-	}
-	mend := fmt.Sprintf("mesh.device_memory=%dMiB", account.Used()>>20+1)
-	// The mesh changes no result, so it is tried first.
-search:
-	for j := *p.job; j.Train.MicroBatch > 0; j.Train.MicroBatch /= 2 {
-		for j.Mesh.FSDP = p.job.Mesh.FSDP; j.Mesh.FSDP <= 64*p.job.Mesh.FSDP; j.Mesh.FSDP *= 2 {
-			if p.plan(j, hosts).Memory(0).Err() == nil {
-				mend = fmt.Sprintf("mesh.fsdp=%d and train.micro_batch=%d, or with %s", j.Mesh.FSDP, j.Train.MicroBatch, mend)
-				break search
-			}
-		}
-	}
-	return fmt.Errorf("%w; the job would fit with %s", account.Err(), mend)
-}
 
 // warmBuffers returns how many state buffers a job is certain to use.
 func warmBuffers(j *job.Job) int {

@@ -33,11 +33,11 @@ func (r *run) holding() holding {
 	return h
 }
 
-// byShard returns the memory of the pool's ranks, by their position along the fsdp axis.
+// byShard returns the memory of the pool's ranks, by which part of the state they hold.
 func byShard(p *pool, pick func(*seat) int) map[int][][]byte {
 	shards := map[int][][]byte{}
 	for rank, memory := range p.memory(pick) {
-		shard, _ := p.plan.Mesh.Coord(rank, "fsdp")
+		shard := p.plan.Holding(rank)
 		shards[shard] = append(shards[shard], memory)
 	}
 	return shards
@@ -53,7 +53,7 @@ func (r *run) recall(ctx context.Context) (string, error) {
 	for _, h := range holdings {
 		r.saved = max(r.saved, h.Saved)
 	}
-	at, holders := choose(holdings, r.job.Mesh.FSDP)
+	at, holders := choose(holdings, r.plan.Holdings())
 	if holders == nil || at.Step < r.saved {
 		return "", nil
 	}
@@ -94,7 +94,7 @@ func (r *run) transfer(ctx context.Context, holders [][]int, have, want map[int]
 	needed := false
 	for host := range r.placement {
 		for _, rank := range r.placement.ranks(host) {
-			shard, _ := r.pool.plan.Mesh.Coord(rank, "fsdp")
+			shard := r.plan.Holding(rank)
 			if !slices.Contains(holders[shard], host) && !slices.Contains(groups[shard], host) {
 				groups[shard], needed = append(groups[shard], host), true
 			}

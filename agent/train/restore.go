@@ -3,7 +3,6 @@ package train
 import (
 	"cmp"
 	"context"
-
 	"fmt"
 	"slices"
 
@@ -11,9 +10,7 @@ import (
 
 	"github.com/waypost/waypost/checkpoint"
 	"github.com/waypost/waypost/internal/shm"
-	"github.com/waypost/waypost/sharding"
 	"github.com/waypost/waypost/trainer"
-	"github.com/waypost/waypost/trainer/model"
 )
 
 // Where a generation's state comes from, if not from a URL.
@@ -32,6 +29,8 @@ func (r *run) openOutput(ctx context.Context) (err error) {
 	keep := checkpoint.Keep{Last: c.Keep, Every: c.KeepEvery, Best: c.KeepBest}
 	if c.Keep == 0 {
 		keep = checkpoint.Keep{} // everything
+	} else if c.KeepBest > 0 && r.data.Validation != nil {
+		keep.Metric = validationMetric
 	} else if c.KeepBest > 0 {
 		keep.Metric = lossMetric
 	}
@@ -98,6 +97,11 @@ func (r *run) restore(ctx context.Context) (string, error) {
 		r.clearSlots()
 	}
 	r.pool.loaded(at)
+	if loss, known := restored.Metrics[validationMetric]; known {
+		for _, s := range r.pool.seats {
+			s.held[0].Validation = new(float64(loss))
+		}
+	}
 	r.saved = at.Step
 	return restored.URL, nil
 }
@@ -111,27 +115,23 @@ func (r *run) accept(reader *checkpoint.Reader, ours *identity) (*identity, erro
 		return nil, err
 	}
 	stored := slices.Sorted(slices.Values(reader.Tree().Names))
-	r.pool.seats[0].states[0][0].Each(func(slot string, param model.Param, _ []float32) {
-		name := "model." + param.Name
-		if slot != "" {
-			name = "optimizer." + slot + "." + param.Name
+	for shard := range r.pool.seats[0].states[0][0].Shards() {
+		name := "model." + shard.Name
+		if shard.Slot != "" {
+			name = "optimizer." + shard.Slot + "." + shard.Name
 		}
 		_, found := slices.BinarySearch(stored, name)
-		if !found && err == nil && (slot == "" || theirs.Settings["optimizer.name"] == r.job.Optimizer.Name) {
-			err = fmt.Errorf("%w from %s: it lacks %s", ErrOtherJob, theirs.url, name)
+		if !found && (shard.Slot == "" || theirs.Settings["optimizer.name"] == r.job.Optimizer.Name) {
+			return nil, fmt.Errorf("%w from %s: it lacks %s", ErrOtherJob, theirs.url, name)
 		}
-	})
-	return theirs, err
+	}
+	return theirs, nil
 }
 
 func (r *run) clearSlots() {
 	for _, s := range r.pool.seats {
 		for _, state := range s.states[0] {
-			state.Each(func(slot string, _ model.Param, shard []float32) {
-				if slot != "" {
-					clear(shard)
-				}
-			})
+			state.ClearSlots()
 		}
 	}
 }
@@ -145,18 +145,20 @@ func (r *run) loadOrigin(ctx context.Context) error {
 		return err
 	}
 	defer source.Close()
-	if err := source.match(r.model); err != nil {
+	if err := source.match(r.plan.Model); err != nil {
 		return err
 	}
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(parallelReads)
 	for _, s := range r.pool.seats {
-		for i, state := range s.states[0] {
-			state.Each(func(slot string, param model.Param, shard []float32) {
-				if box := (sharding.Spec{{"fsdp"}}).Box(r.pool.plan.Mesh, param.Shape, s.ranks[i]); slot == "" && len(shard) > 0 {
-					reads.Go(func() error { return source.read(ctx, param, box, shm.Bytes(shard)) })
+		for _, state := range s.states[0] {
+			for shard := range state.Shards() {
+				for _, piece := range shard.Pieces {
+					if shard.Slot == "" && len(piece.Data) > 0 {
+						reads.Go(func() error { return source.read(ctx, shard.Param, piece.Box, shm.Bytes(piece.Data)) })
+					}
 				}
-			})
+			}
 		}
 	}
 	if err := reads.Wait(); err != nil {

@@ -54,10 +54,7 @@ func (r *run) save() error {
 	}
 
 	options := checkpoint.SaveOptions{
-		Reason: s.reason, Metadata: r.metadata(state.At.Updates), Progress: s.Progress,
-	}
-	if state.Took > 0 && !state.Skipped {
-		options.Metrics = map[string]float64{lossMetric: state.Loss}
+		Reason: s.reason, Metrics: metrics(state.Stepped), Metadata: r.metadata(state.At.Updates), Progress: s.Progress,
 	}
 	for _, rank := range r.placement.ranks(r.generation.Index) {
 		s.Size += 4 * int64(r.pool.plan.StateSize(rank)/r.pool.plan.Job.Mesh.Data)

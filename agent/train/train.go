@@ -12,10 +12,10 @@ import (
 	"github.com/waypost/waypost/agent/train/internal/worker"
 	"github.com/waypost/waypost/checkpoint"
 	"github.com/waypost/waypost/coordinator"
+	"github.com/waypost/waypost/trainer"
 	"github.com/waypost/waypost/trainer/arch"
 	"github.com/waypost/waypost/trainer/data"
 	"github.com/waypost/waypost/trainer/job"
-	"github.com/waypost/waypost/trainer/model"
 )
 
 // WorkerCommand is the argument with which a Program starts its own executable. The executable
@@ -38,8 +38,8 @@ type Program struct {
 	job     *job.Job
 	options Options
 	origin  origin
-	model   model.Language
-	corpus  *data.Corpus
+	plan    *trainer.Plan // for one host
+	data    data.Sets
 
 	manager *checkpoint.Manager
 	pool    *pool
@@ -59,16 +59,16 @@ func New(ctx context.Context, j *job.Job, options Options) (*Program, error) {
 	if p.origin, err = findOrigin(ctx, j, previous); err != nil {
 		return nil, err
 	}
-	if p.model, err = arch.Build(j.Model, p.origin.Config); err != nil {
+	if p.plan, err = arch.Plan(j, p.origin.Config); err != nil {
 		return nil, err
 	}
 	if devices := j.Mesh.Devices(); devices < options.MinHosts && j.Given("mesh.data") {
-		return nil, fmt.Errorf("--nodes asks for %d hosts, but mesh.data x mesh.fsdp is only %d: each host needs a device", options.MinHosts, devices)
+		return nil, fmt.Errorf("--nodes asks for %d hosts, but %s is only %d: each host needs a device", options.MinHosts, j.Mesh.Product(), devices)
 	}
-	if err := p.checkDeviceMemory(options.MinHosts); err != nil {
+	if err := p.plan.Across(options.MinHosts).Fit(); err != nil {
 		return nil, err
 	}
-	if p.corpus, err = data.Scan(ctx, j); err != nil {
+	if p.data, err = data.Find(ctx, j, p.plan.Model); err != nil {
 		return nil, err
 	}
 	if previous != nil {

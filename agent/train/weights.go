@@ -19,7 +19,7 @@ const parallelReads = 8
 // weights are a Hugging Face folder or a checkpoint, read as a model's parameters.
 type weights struct {
 	*convert.Source
-	config []byte
+	config []byte            // nil if there is none
 	stored map[string]string // the stored name of each parameter
 }
 
@@ -30,16 +30,19 @@ func openWeights(ctx context.Context, path string) (*weights, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	config, found := source.Metadata()[convert.ConfigKey]
-	if !found {
-		source.Close()
-		return nil, fmt.Errorf("%s has weights but no config.json, which gives the architecture", path)
+	w := &weights{Source: source}
+	if config, found := source.Metadata()[convert.ConfigKey]; found {
+		w.config = []byte(config)
 	}
-	return &weights{Source: source, config: []byte(config)}, nil
+	return w, nil
 }
 
 // match finds each parameter among the stored tensors, and refuses tensors that would be dropped.
-func (w *weights) match(m model.Language) error {
+func (w *weights) match(m model.Model) error {
+	paramName, demand := func(stored string) (string, bool) { return stored, true }, "the model"
+	if language, ok := m.(model.Language); ok {
+		paramName, demand = language.ParamName, "its config.json"
+	}
 	_, trained := w.Metadata()[identityKey]
 	flat := w.Tree()
 	shapes := map[string][]int{}
@@ -49,22 +52,22 @@ func (w *weights) match(m model.Language) error {
 		if trained {
 			name, isWeight = strings.CutPrefix(stored, "model.")
 		}
-		if name, isParam := m.ParamName(name); isWeight && isParam {
+		if name, isParam := paramName(name); isWeight && isParam {
 			w.stored[name], shapes[name] = stored, flat.Tensors[i].Shape
 		}
 	}
 	for _, param := range slices.Concat(m.Groups()...) {
 		shape, found := shapes[param.Name]
 		if !found {
-			return fmt.Errorf("lacks the tensor %s, which its config.json calls for", param.Name)
+			return fmt.Errorf("lacks the tensor %s, which %s calls for", param.Name, demand)
 		}
 		if !slices.Equal(shape, param.Shape) {
-			return fmt.Errorf("has %s of shape %v, but its config.json calls for %v", param.Name, shape, param.Shape)
+			return fmt.Errorf("has %s of shape %v, but %s calls for %v", param.Name, shape, demand, param.Shape)
 		}
 		delete(shapes, param.Name)
 	}
 	for name := range shapes {
-		return fmt.Errorf("has the tensor %s, for which its config.json has no place", w.stored[name])
+		return fmt.Errorf("has the tensor %s, for which %s has no place", w.stored[name], demand)
 	}
 	return nil
 }

@@ -26,7 +26,7 @@ Exit codes: 0 done, 1 failed, 2 bad usage or job file,
 	bench := ui.Group("bench", "Measure checkpoints and collectives on this machine")
 	bench.AddCommand(benchcmd.AllReduce(), benchcmd.Checkpoint())
 
-	root.AddCommand(traincmd.Command(), traincmd.WorkerCommand())
+	root.AddCommand(traincmd.Command(), traincmd.PlanCommand(), traincmd.WorkerCommand())
 
 	root.AddCommand(drillcmd.Command())
 

@@ -17,7 +17,7 @@ import (
 // The runs in testdata are PyTorch's, in float64; make_reference.py records them.
 func TestMatchesPyTorch(t *testing.T) {
 	for _, name := range []string{"gpt2-adamw", "gpt2-sgd", "llama-adamw"} {
-		for _, mesh := range []string{"data=1", "data=2", "data=1,fsdp=3", "data=2,fsdp=2"} {
+		for _, mesh := range []string{"data=1", "data=2", "data=1,fsdp=3", "data=1,tensor=2", "data=2,fsdp=2,tensor=2"} {
 			t.Run(name+"/"+mesh, func(t *testing.T) { checkReference(t, filepath.Join("testdata", name), mesh) })
 		}
 	}

@@ -9,15 +9,28 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/waypost/waypost/trainer"
 	"github.com/waypost/waypost/trainer/job"
 	"github.com/waypost/waypost/trainer/model"
 	"github.com/waypost/waypost/trainer/model/gpt2"
 	"github.com/waypost/waypost/trainer/model/llama"
 )
 
-// Build returns the model that m describes. config is what Adopt returned, or nil.
-func Build(m job.Model, config []byte) (model.Language, error) {
+// Plan builds a job's model and lays it over the mesh. config is as for Build.
+func Plan(j *job.Job, config []byte) (*trainer.Plan, error) {
+	m, err := Build(j, config)
+	if err != nil {
+		return nil, err
+	}
+	return trainer.NewPlan(j, m)
+}
+
+// Build returns the model that a job describes. config is what Adopt returned, or nil.
+func Build(j *job.Job, config []byte) (model.Model, error) {
+	m := j.Model
 	switch {
+	case IsCustom(j):
+		return custom.New(j)
 	case config != nil:
 		return Load(config, m.Context)
 	case m.Arch == "llama":
@@ -80,8 +93,15 @@ func parse(config []byte) (f foreign, err error) {
 
 // Adopt fills j.Model from the Hugging Face config.json of model.init. The job may shorten the
 // context and change the dropout; any other key that it gives must agree. Adopt returns the
-// config.json of what the job trains, which keeps all other keys.
+// config.json of what the job trains, which keeps all other keys. A custom architecture takes
+// only weights from model.init, so for it Adopt does nothing.
 func Adopt(j *job.Job, config []byte) ([]byte, error) {
+	if IsCustom(j) {
+		return nil, nil
+	}
+	if config == nil {
+		return nil, fmt.Errorf("model.init: %s has weights but no config.json, which gives the architecture", j.Model.Init)
+	}
 	f, err := parse(config)
 	if err != nil {
 		return nil, fmt.Errorf("model.init: %s: %w", j.Model.Init, err)

@@ -16,11 +16,11 @@ func ExampleAdopt() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	model, err := arch.Build(j.Model, config)
+	model, err := arch.Build(j, config)
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(model.Context(), model.Vocab())
+	fmt.Println(model.Sample().Targets, j.Model.Vocab)
 
 	if err := j.Set("model.layers=3"); err != nil {
 		log.Fatal(err)

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/waypost/waypost/storage"
 	"github.com/waypost/waypost/trainer/job"
+	"github.com/waypost/waypost/trainer/model"
 )
 
 // remoteReads is how many reads from a bucket a device keeps in flight.
@@ -26,14 +28,19 @@ const remoteReads = 32
 
 // A Corpus describes a job's checked data. It is plain data, for handing to workers.
 type Corpus struct {
-	Files  []File // none if the tokens are synthetic
-	Tokens int64
+	Files   []File // none if the tokens are synthetic, or the model's own
+	Own     bool
+	Tokens  int64
+	Samples int64
+	Sample  model.Sample
 	// Digest identifies the tokens, wherever the files lie and whatever they are called.
 	Digest string
 
 	Context, Vocab int
 	Shuffle        bool
 	Seed           uint64
+
+	dataset model.Dataset // if Own
 }
 
 // A File is a run of little-endian tokens.
@@ -50,12 +57,24 @@ func (f File) tokens() int64 { return (f.Size - f.Header) / f.Width }
 // Scan finds the job's data and checks that it holds a whole batch of tokens from the model's
 // vocabulary.
 func Scan(ctx context.Context, j *job.Job) (*Corpus, error) {
-	c := &Corpus{Context: j.Model.Context, Vocab: j.Model.Vocab, Shuffle: j.Data.Shuffle, Seed: j.Train.Seed}
+	c, err := scan(ctx, j, j.Data.Files)
+	if err == nil && c.Samples < int64(j.Train.Batch) {
+		return nil, fmt.Errorf("the data is too short: %s has %d tokens, and one step needs %d; add data, or lower train.batch (%d) or model.context (%d)",
+			c, c.Tokens, int64(j.Train.Batch)*int64(c.Context)+1, j.Train.Batch, c.Context)
+	}
+	return c, err
+}
+
+func scan(ctx context.Context, j *job.Job, paths []job.Path) (*Corpus, error) {
+	c := &Corpus{
+		Sample:  model.Sample{Tokens: j.Model.Context + 1, Targets: j.Model.Context},
+		Context: j.Model.Context, Vocab: j.Model.Vocab, Shuffle: j.Data.Shuffle, Seed: j.Train.Seed,
+	}
 	if j.Data.Format == "synthetic" {
-		c.Digest = "synthetic"
+		c.Digest, c.Samples = "synthetic", math.MaxInt64
 		return c, nil
 	}
-	for _, path := range j.Data.Files {
+	for _, path := range paths {
 		urls, err := expand(string(path))
 		if err != nil {
 			return nil, err
@@ -78,10 +97,7 @@ func Scan(ctx context.Context, j *job.Job) (*Corpus, error) {
 		c.Files[i].First = c.Tokens
 		c.Tokens += c.Files[i].tokens()
 	}
-	if need := int64(j.Train.Batch)*int64(c.Context) + 1; c.Tokens < need {
-		return nil, fmt.Errorf("the data is too short: %s has %d tokens, and one step needs %d; add data, or lower train.batch (%d) or model.context (%d)",
-			c, c.Tokens, need, j.Train.Batch, c.Context)
-	}
+	c.Samples = (c.Tokens - 1) / int64(c.Context)
 	var err error
 	c.Digest, err = reader.digest()
 	return c, err

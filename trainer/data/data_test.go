@@ -64,7 +64,7 @@ func TestSamplesFollowTheStreamAcrossFiles(t *testing.T) {
 		defer loader.Close()
 		samples := (len(stream) - 1) / 4
 		for n := range 12 {
-			got, err := loader.Next()
+			got, _, err := loader.Next()
 			want := slices.Concat(stream[2*n%samples*4:][:5], stream[(2*n+1)%samples*4:][:5])
 			if err != nil || !slices.Equal(got, want) {
 				r.Fatalf("micro-batch %d: got %v, %v; want %v", n, got, err, want)
@@ -92,7 +92,7 @@ func TestEachEpochTakesEverySampleOnceInItsOwnOrder(t *testing.T) {
 				var order []int32
 				for i := range samples {
 					sample := make([]int32, 5)
-					if err := reader.Sample(sample, int64(epoch*samples+i)); err != nil {
+					if err := reader.Sample(sample, nil, int64(epoch*samples+i)); err != nil {
 						t.Fatal(err)
 					}
 					order = append(order, sample[0]/4)
@@ -122,7 +122,7 @@ func TestOrderAndDigestAreStable(t *testing.T) {
 	defer reader.Close()
 	got, sample := corpus.Digest+" ", make([]int32, 5)
 	for position := range int64(12) {
-		if err := reader.Sample(sample, position); err != nil {
+		if err := reader.Sample(sample, nil, position); err != nil {
 			t.Fatal(err)
 		}
 		got += string(sample[:1])
@@ -174,7 +174,7 @@ func TestHugeCorpusIsProbedAndThenCheckedAsItIsRead(t *testing.T) {
 	}
 	reader := before.Open(t.Context())
 	defer reader.Close()
-	if err := reader.Sample(make([]int32, 5), between/4); err == nil || !strings.Contains(err.Error(), "token 999") {
+	if err := reader.Sample(make([]int32, 5), nil, between/4); err == nil || !strings.Contains(err.Error(), "token 999") {
 		t.Errorf("got %v", err)
 	}
 	put(size-2, 1)

@@ -30,7 +30,7 @@ func Example() {
 	defer reader.Close()
 	sample := make([]int32, 4)
 	for position := range int64(4) {
-		if err := reader.Sample(sample, position); err != nil {
+		if err := reader.Sample(sample, nil, position); err != nil {
 			log.Fatal(err)
 		}
 		fmt.Println(string(sample))

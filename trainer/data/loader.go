@@ -23,9 +23,10 @@ type Loader struct {
 }
 
 type slot struct {
-	tokens  []int32
-	errs    []error // by sample
-	pending sync.WaitGroup
+	tokens   []int32
+	features []float32
+	errs     []error // by sample
+	pending  sync.WaitGroup
 }
 
 type task struct {
@@ -47,7 +48,8 @@ func (r *Reader) Load(samples int, schedule func(n int64) Run) *Loader {
 		l.fetchers.Go(l.fetch)
 	}
 	for n := range l.slots {
-		l.slots[n].tokens, l.slots[n].errs = make([]int32, samples*(r.corpus.Context+1)), make([]error, samples)
+		s, size := &l.slots[n], r.corpus.Sample
+		s.tokens, s.features, s.errs = make([]int32, samples*size.Tokens), make([]float32, samples*size.Features), make([]error, samples)
 		l.request(int64(n))
 	}
 	return l
@@ -65,17 +67,18 @@ func (l *Loader) request(n int64) {
 }
 
 func (l *Loader) fetch() {
-	row := l.reader.corpus.Context + 1
+	size := l.reader.corpus.Sample
 	for t := range l.tasks {
 		if !l.closed.Load() {
-			t.slot.errs[t.sample] = l.reader.Sample(t.slot.tokens[t.sample*row:][:row], t.position)
+			tokens, features := t.slot.tokens[t.sample*size.Tokens:], t.slot.features[t.sample*size.Features:]
+			t.slot.errs[t.sample] = l.reader.Sample(tokens[:size.Tokens], features[:size.Features], t.position)
 		}
 		t.slot.pending.Done()
 	}
 }
 
-// Next returns the next micro-batch as rows of Context+1 tokens, valid until the following call.
-func (l *Loader) Next() ([]int32, error) {
+// Next returns the next micro-batch as a row for each sample, valid until the following call.
+func (l *Loader) Next() (tokens []int32, features []float32, err error) {
 	if l.taken > 0 {
 		l.request(l.taken - 1 + int64(len(l.slots)))
 	}
@@ -84,10 +87,11 @@ func (l *Loader) Next() ([]int32, error) {
 	s.pending.Wait()
 	for _, err := range s.errs {
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
-	return s.tokens[:len(s.errs)*(l.reader.corpus.Context+1)], nil
+	size := l.reader.corpus.Sample
+	return s.tokens[:len(s.errs)*size.Tokens], s.features[:len(s.errs)*size.Features], nil
 }
 
 // Close stops the reading ahead, and waits for the reads under way.

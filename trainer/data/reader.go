@@ -39,19 +39,25 @@ func (r *Reader) Close() {
 	}
 }
 
-// Sample fills dst, of Context+1 tokens, with the sample at a position in the run, counted from 0.
-func (r *Reader) Sample(dst []int32, position int64) error {
+// Len returns the number of different samples.
+func (r *Reader) Len() int64 { return r.corpus.Samples }
+
+// Sample fills in the sample at a position in the run, counted from 0. Of token files, that is
+// Context+1 tokens and no features.
+func (r *Reader) Sample(tokens []int32, features []float32, position int64) error {
 	c := r.corpus
-	if len(c.Files) == 0 {
-		synthesize(dst, c.Seed, position, c.Vocab)
+	if len(c.Files) == 0 && !c.Own {
+		synthesize(tokens, c.Seed, position, c.Vocab)
 		return nil
 	}
-	samples := (c.Tokens - 1) / int64(c.Context)
-	epoch, index := position/samples, position%samples
+	epoch, index := position/c.Samples, position%c.Samples
 	if c.Shuffle {
-		index = permute(index, samples, mix(mix(c.Seed)+uint64(epoch)))
+		index = permute(index, c.Samples, mix(mix(c.Seed)+uint64(epoch)))
 	}
-	return r.read(dst, index*int64(c.Context))
+	if c.Own {
+		return c.readOwn(index, tokens, features)
+	}
+	return r.read(tokens, index*int64(c.Context))
 }
 
 // read fills dst from a position in the stream of tokens.

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -10,13 +11,19 @@ import (
 // MaxDevices is the largest mesh that a job may have.
 const MaxDevices = 65536
 
+// ErrNoData is Check's error for a job that lacks only its data.
+var ErrNoData = errors.New("no training data: pass --data FILE, list data.files in the job file, or --set data.format=synthetic")
+
 // Check refuses settings that contradict each other, and settles the defaults that follow from
 // other keys. It reads no files.
 func (j *Job) Check() error {
 	if !j.Given("train.micro_batch") {
 		j.Train.MicroBatch = min(j.Train.MicroBatch, j.Train.Batch)
 	}
-	for _, check := range []func() error{j.checkModel, j.checkTrain, j.checkMesh, j.checkData} {
+	if !j.Given("validation.every") && len(j.Validation.Files) > 0 {
+		j.Validation.Every = cmp.Or(j.Checkpoint.Every, 100)
+	}
+	for _, check := range []func() error{j.checkModel, j.checkTrain, j.checkMesh, j.checkValidation, j.checkData} {
 		if err := check(); err != nil {
 			return err
 		}
@@ -26,7 +33,7 @@ func (j *Job) Check() error {
 
 func (j *Job) checkModel() error {
 	switch m := j.Model; {
-	case m.Init != "":
+	case m.Init != "", m.Arch != "gpt2" && m.Arch != "llama":
 	case m.Width%m.Heads != 0:
 		return fmt.Errorf("model.width (%d) must be a multiple of model.heads (%d)", m.Width, m.Heads)
 	case m.Arch == "gpt2" && (m.KVHeads > 0 && m.KVHeads != m.Heads || !m.TieHead || j.Given("model.rope_theta")):
@@ -47,13 +54,11 @@ func (j *Job) checkTrain() error {
 func (j *Job) checkMesh() error {
 	m := j.Mesh
 	switch {
-	case m.Tensor > 1:
-		return fmt.Errorf("mesh.tensor is %d, but this version splits models along mesh.data and mesh.fsdp only; set it to 1", m.Tensor)
 	case m.Devices() > MaxDevices:
-		return fmt.Errorf("mesh.data x mesh.fsdp is %d devices; the limit is %d", m.Devices(), MaxDevices)
+		return fmt.Errorf("%s is %d devices; the limit is %d", m.Product(), m.Devices(), MaxDevices)
 	case m.Workers > m.Devices():
-		return fmt.Errorf("mesh.workers is %d, but mesh.data x mesh.fsdp is only %d: each worker needs a device; lower mesh.workers or enlarge the mesh",
-			m.Workers, m.Devices())
+		return fmt.Errorf("mesh.workers is %d, but %s is only %d: each worker needs a device; lower mesh.workers or enlarge the mesh",
+			m.Workers, m.Product(), m.Devices())
 	}
 	return nil
 }
@@ -61,15 +66,27 @@ func (j *Job) checkMesh() error {
 func (j *Job) checkData() error {
 	d := j.Data
 	switch {
+	case d.Format == OwnFormat:
+		return nil
 	case d.Format == "synthetic" && len(d.Files) > 0:
 		return errors.New("data.format is synthetic, which reads no files, but data files are given; set data.format to text, uint16, uint32 or llmc")
 	case d.Format != "synthetic" && len(d.Files) == 0:
-		return errors.New("no training data: pass --data FILE, list data.files in the job file, or --set data.format=synthetic")
+		return ErrNoData
 	}
 	for _, file := range d.Files {
 		if !j.Given("data.format") && strings.EqualFold(filepath.Ext(string(file)), ".bin") {
 			return fmt.Errorf("%s looks like a token file: set data.format to uint16, uint32 or llmc, or to text to train on its bytes", file)
 		}
+	}
+	return nil
+}
+
+func (j *Job) checkValidation() error {
+	switch v, format := j.Validation, j.Data.Format; {
+	case format == "synthetic" && len(v.Files) > 0:
+		return errors.New("data.format is synthetic, which reads no files, but validation.files are given; remove them and set validation.every")
+	case format != "synthetic" && format != OwnFormat && v.Every > 0 && len(v.Files) == 0:
+		return errors.New("validation.every is set, but there is nothing to validate on: list validation.files")
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ type Job struct {
 	Model      Model      `json:"model"`
 	Data       Data       `json:"data"`
 	Train      Train      `json:"train"`
+	Validation Validation `json:"validation"`
 	Optimizer  Optimizer  `json:"optimizer"`
 	Mesh       Mesh       `json:"mesh"`
 	Checkpoint Checkpoint `json:"checkpoint"`
@@ -47,6 +48,9 @@ type Data struct {
 	Shuffle bool   `json:"shuffle"`
 }
 
+// OwnFormat is the data.format of a model that brings its own data. Only a default can be it.
+const OwnFormat = "own"
+
 // Train sets the length of the run and the size of a step.
 type Train struct {
 	Steps      int64  `json:"steps" min:"1" max:"1e12"`
@@ -55,6 +59,32 @@ type Train struct {
 	Seed       uint64 `json:"seed"`
 	// NonFinite says what follows a loss or gradient that is NaN or infinite.
 	NonFinite string `json:"non_finite" oneof:"stop skip"`
+	// Freeze chooses parameters that stay as they are.
+	Freeze Patterns `json:"freeze"`
+	// Recompute keeps one activation a layer, and computes the rest again in the backward pass.
+	Recompute bool `json:"recompute"`
+}
+
+// Validation asks for the loss on held-out data.
+type Validation struct {
+	Files   []Path `json:"files"` // in data.format
+	Every   int64  `json:"every" min:"0"`
+	Samples int    `json:"samples" min:"1" max:"1e9"` // at most
+}
+
+// Most returns the most samples that a validation takes, or zero if there is none.
+func (v Validation) Most() int {
+	if v.Every == 0 {
+		return 0
+	}
+	return v.Samples
+}
+
+// Validates reports whether the job validates after a step: at the interval, at the end, and for
+// each periodic checkpoint that checkpoint.keep_best is to rank.
+func (j *Job) Validates(step int64) bool {
+	every := j.Validation.Every
+	return every > 0 && step > 0 && (step%every == 0 || step == j.Train.Steps || j.Checkpoint.KeepBest > 0 && j.Checkpoint.Due(step))
 }
 
 // Optimizer sets the update rule and its learning-rate schedule.
@@ -82,6 +112,14 @@ type Mesh struct {
 
 // Devices returns the number of devices in the mesh.
 func (m Mesh) Devices() int { return m.Data * m.FSDP * m.Tensor }
+
+// Product spells out Devices, for messages.
+func (m Mesh) Product() string {
+	if m.Tensor > 1 {
+		return "mesh.data x mesh.fsdp x mesh.tensor"
+	}
+	return "mesh.data x mesh.fsdp"
+}
 
 // Checkpoint says when to save and what to keep. Zero turns a rule off.
 type Checkpoint struct {
@@ -114,12 +152,18 @@ type Path string
 // Bytes is a size, written like 512MiB or 4GB.
 type Bytes int64
 
+var changeDefaults = func(*Job) {}
+
+// ChangeDefaults has Default apply change from now on. It is for the start of a program.
+func ChangeDefaults(change func(*Job)) { changeDefaults = change }
+
 // Default returns the job that an empty file describes.
 func Default() *Job {
-	return &Job{
-		Model: Model{Arch: "gpt2", Layers: 4, Width: 128, Heads: 4, Context: 128, Vocab: 256, TieHead: true, RopeTheta: 10000},
-		Data:  Data{Format: "text", Shuffle: true},
-		Train: Train{Steps: 300, Batch: 16, MicroBatch: 8, NonFinite: "stop"},
+	j := &Job{
+		Model:      Model{Arch: "gpt2", Layers: 4, Width: 128, Heads: 4, Context: 128, Vocab: 256, TieHead: true, RopeTheta: 10000},
+		Data:       Data{Format: "text", Shuffle: true},
+		Train:      Train{Steps: 300, Batch: 16, MicroBatch: 8, NonFinite: "stop"},
+		Validation: Validation{Samples: 256},
 		Optimizer: Optimizer{
 			Name: "adamw", LR: 0.001, Betas: [2]float64{0.9, 0.95}, Eps: 1e-8, Momentum: 0.9,
 			WeightDecay: 0.1, Clip: 1, Schedule: "cosine", Warmup: 20,
@@ -131,6 +175,8 @@ func Default() *Job {
 			Collective: 10 * time.Minute, Checkpoint: 30 * time.Minute,
 		},
 	}
+	changeDefaults(j)
+	return j
 }
 
 // Given reports whether the file or an override set key.

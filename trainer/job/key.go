@@ -57,6 +57,7 @@ var otherNames = map[string]string{
 	"warmup_steps": "warmup", "n_layer": "layers", "n_embd": "width", "n_head": "heads", "vocab_size": "vocab",
 	"block_size": "context", "seq_len": "context", "grad_clip": "clip", "max_to_keep": "keep", "save_steps": "every",
 	"num_key_value_heads": "kv_heads", "intermediate_size": "inner", "hidden_size": "width", "tie_word_embeddings": "tie_head",
+	"gradient_checkpointing": "recompute", "activation_checkpointing": "recompute", "frozen": "freeze",
 }
 
 // suggest names the key that was probably meant, or else lists the choices.

@@ -141,7 +141,11 @@ func keyLines(body ast.Node) map[string]int {
 
 func syntaxError(path string, err error) error {
 	if syntax, ok := errors.AsType[yaml.Error](err); ok && syntax.GetToken() != nil {
-		return fmt.Errorf("%s:%d: bad YAML: %s", path, syntax.GetToken().Position.Line, syntax.GetMessage())
+		message := syntax.GetMessage()
+		if strings.Contains(message, "alias") {
+			message += "; put quotes around a pattern that starts with *"
+		}
+		return fmt.Errorf("%s:%d: bad YAML: %s", path, syntax.GetToken().Position.Line, message)
 	}
 	return fmt.Errorf("%s: bad YAML: %w", path, err)
 }
@@ -157,7 +161,9 @@ func (j *Job) Set(assignment string) error {
 		if s.field.Kind() == reflect.Array {
 			text = "[" + strings.Trim(text, "[] ") + "]"
 		}
-		if kind := s.field.Kind(); kind == reflect.Array || kind == reflect.Slice && strings.HasPrefix(text, "[") {
+		if _, patterns := s.field.Interface().(Patterns); patterns {
+			value = splitPatterns(text)
+		} else if kind := s.field.Kind(); kind == reflect.Array || kind == reflect.Slice && strings.HasPrefix(text, "[") {
 			if err := yaml.Unmarshal([]byte(text), &value); err != nil {
 				return fmt.Errorf("--set %s: want a list, like [a, b]", assignment)
 			}

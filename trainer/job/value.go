@@ -6,6 +6,7 @@ import (
 	"math"
 	"math/big"
 	"os"
+	"path"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -56,8 +57,17 @@ func (s setting) assignScalar(field reflect.Value, value any, dir string) error 
 		path, err := resolve(text, dir)
 		*target = path
 		return err
+	case *Pattern:
+		*target = Pattern(text)
+		if _, err := path.Match(text, ""); err != nil || text == "" {
+			return fmt.Errorf("want a pattern of parameter names, like \"*.h.[0-3]\", got %q", text)
+		}
+		return nil
 	case *string:
 		choices := strings.Fields(s.rules.Get("oneof"))
+		if usual, _ := Default().lookup(s.key); !slices.Contains(choices, usual.field.String()) {
+			choices = append(choices, usual.field.String()) // a program's own
+		}
 		if *target = strings.ToLower(text); !slices.Contains(choices, *target) {
 			return fmt.Errorf("want %s, got %q", strings.Join(choices, " or "), text)
 		}

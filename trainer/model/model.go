@@ -37,6 +37,20 @@ type Language interface {
 	ParamName(stored string) (name string, ok bool)
 }
 
+// A Feeder is a model that brings its own data, for jobs whose data.format is "own".
+type Feeder interface {
+	// Data opens the training set or, only if the job validates, the validation set.
+	Data(validation bool) (Dataset, error)
+}
+
+// A Dataset is a numbered list of samples, which the trainer shuffles and deals out.
+type Dataset interface {
+	Len() int64
+	// Read fills in a sample. It is called from many goroutines, and must give the
+	// same for an index in every process.
+	Read(index int64, tokens []int32, features []float32) error
+}
+
 // A Sample gives the sizes of one sample.
 type Sample struct {
 	Tokens   int // integers: token ids or labels

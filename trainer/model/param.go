@@ -2,6 +2,7 @@ package model
 
 import (
 	"math"
+	"slices"
 	"sync"
 
 	"github.com/zeebo/xxh3"
@@ -46,6 +47,24 @@ func (p Param) Fill(dst []float32, seed uint64, offset int) {
 			z = quantile((float64(u) + 0.5) / (1 << 32))
 		}
 		dst[i] = p.Mean + float32(p.Std*z)
+	}
+}
+
+// FillBox is Fill for a box of the tensor.
+func (p Param) FillBox(dst []float32, seed uint64, box sharding.Box) {
+	// The box is runs of neighbours, which span the dimensions from last on.
+	last := len(p.Shape) - 1
+	for last > 0 && box.Shape[last] == p.Shape[last] {
+		last--
+	}
+	run := sharding.Elements(box.Shape[last:])
+	for at := 0; at < len(dst); at += run {
+		offset, stride, index := 0, 1, at
+		for d, size := range slices.Backward(p.Shape) {
+			offset += (box.Offset[d] + index%box.Shape[d]) * stride
+			stride, index = stride*size, index/box.Shape[d]
+		}
+		p.Fill(dst[at:at+run], seed, offset)
 	}
 }
 

@@ -17,6 +17,8 @@ type Splitter interface {
 	// Rules says how parameters are cut over so many devices, or why they cannot
 	// be. The first rule that matches a name applies.
 	Rules(size int) ([]Rule, error)
+	// Summed returns the elements that a full pass sums over the axis, for reports.
+	Summed(setup Setup) int64
 }
 
 // A Rule gives a partition spec to parameters.

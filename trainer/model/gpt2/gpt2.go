@@ -75,6 +75,10 @@ func (m gpt2) Rules(size int) ([]model.Rule, error) {
 	}, decoder.CheckSplit(size, m.cfg.Heads, m.cfg.Inner, m.cfg.Vocab)
 }
 
+func (m gpt2) Summed(setup model.Setup) int64 {
+	return decoder.Summed(setup, m.cfg.Layers, m.cfg.Context, m.cfg.Width)
+}
+
 func (m gpt2) Groups() [][]model.Param {
 	const std = 0.02
 	// The layers that write to the residual stream start smaller, so that its

@@ -89,6 +89,15 @@ func (m llama) Rules(size int) ([]model.Rule, error) {
 	}, nil
 }
 
+func (m llama) Summed(setup model.Setup) int64 {
+	c := m.cfg
+	n := decoder.Summed(setup, c.Layers, c.Context, c.Width)
+	if setup.Tensor.Size > c.KVHeads {
+		n += int64(2*c.Layers) * int64(c.KVHeads*c.HeadSize*c.Width)
+	}
+	return n
+}
+
 func (m llama) Groups() [][]model.Param {
 	const std = 0.02
 	c := m.cfg

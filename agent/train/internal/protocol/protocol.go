@@ -50,7 +50,7 @@ type (
 	Setup struct {
 		Job     *job.Job
 		Config  []byte // of model.init
-		Corpus  *data.Corpus
+		Data    data.Sets
 		Ranks   []int
 		Overlap bool
 		Warm    int // how many of the buffers are certain to be used
@@ -64,6 +64,7 @@ type (
 		At         trainer.Position
 		Buffer     int
 		Initialize bool // fill Buffer from the seed first
+		Validated  bool // the loss on the validation data at At is known
 		Mesh       Mesh
 	}
 	// Ask opens a sync round, and gets an Answer.
@@ -96,7 +97,13 @@ type (
 		Loss, GradNorm float64
 		Skipped        bool
 		Took           time.Duration
-		Pace           []int64 // now and then, each rank's mean
+		Pace           []int64  // now and then, each rank's mean
+		Validation     *float64 // the agent's note of a later Validated
+	}
+	// Validated gives the validation loss of the last Stepped.
+	Validated struct {
+		Loss float64
+		Took time.Duration
 	}
 	// Answer gives the first boundary that the worker has not passed.
 	Answer struct {
@@ -121,7 +128,7 @@ type (
 func init() {
 	for _, message := range []any{
 		Setup{}, Prepare{}, Begin{}, Ask{}, Decide{}, Release{}, Stop{},
-		Alive{}, Notice{}, Ready{}, Stepped{}, Answer{}, Snapshot{}, Failed{}, Stopped{},
+		Alive{}, Notice{}, Ready{}, Stepped{}, Validated{}, Answer{}, Snapshot{}, Failed{}, Stopped{},
 	} {
 		gob.Register(message)
 	}

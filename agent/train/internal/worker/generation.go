@@ -41,7 +41,7 @@ func (w *worker) prepare(m protocol.Prepare) (*generation, error) {
 		listeners: make([]net.Listener, ranks), comms: make([]*collectives.Comm, ranks),
 	}
 	g.ctx, g.cancel = context.WithCancelCause(context.Background())
-	g.samples = w.setup.Corpus.Open(g.ctx)
+	g.samples = w.setup.Data.Train.Open(g.ctx)
 	g.stopAt.Store(-1)
 	files, err := w.conn.Take(1)
 	if err != nil {

@@ -4,13 +4,10 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/waypost/waypost/agent/train/internal/protocol"
 	"github.com/waypost/waypost/internal/tap"
-	"github.com/waypost/waypost/trainer"
 )
 
 // paceWindow is the number of steps over which the ranks' paces are averaged.
@@ -29,6 +26,11 @@ func (g *generation) train(m protocol.Begin) error {
 	at, current, lent := m.At, m.Buffer, -1
 	g.send(protocol.Stepped{At: at, Buffer: current})
 	for {
+		if j.Validates(at.Step) {
+			if err := g.validate(ranks, current, at != m.At || !m.Validated); err != nil {
+				return err
+			}
+		}
 		reached := time.Now()
 		sync, err := g.gate.Reach(g.ctx, at.Step)
 		if err != nil {
@@ -96,6 +98,23 @@ func (g *generation) drill(m protocol.Begin, step int64) error {
 	return err
 }
 
+// validate reports the validation loss of the current state, if any worker of the job lacks it. It
+// comes before the boundary, so that a checkpoint there has it, and gives way to a stop.
+func (g *generation) validate(ranks *crew, current int, lacking bool) error {
+	start, set := time.Now(), g.setup.Data.Validation.Open(g.ctx)
+	defer set.Close()
+	return ranks.each(func(i int) error {
+		if needed, err := g.replicas[i].Any(lacking); !needed || err != nil {
+			return err
+		}
+		loss, done, err := g.replicas[i].Validate(g.states[current][i], set, func() bool { return g.stopAt.Load() >= 0 })
+		if done && i == 0 {
+			g.send(protocol.Validated{Loss: loss, Took: time.Since(start)})
+		}
+		return err
+	})
+}
+
 // snapshot lends the current buffer to the agent, once the agent has returned the last one.
 func (g *generation) snapshot(reached time.Time, sync, awaitRelease bool) error {
 	if awaitRelease {
@@ -107,63 +126,4 @@ func (g *generation) snapshot(reached time.Time, sync, awaitRelease bool) error 
 	}
 	g.send(protocol.Snapshot{Sync: sync, Stall: time.Since(reached)})
 	return nil
-}
-
-// A crew steps all of a worker's ranks at once: the first on the caller's goroutine, and each
-// other on its own.
-type crew struct {
-	g             *generation
-	next, current int
-	starts        []chan struct{}
-	stepping      sync.WaitGroup
-
-	result trainer.Result
-	err    atomic.Pointer[error]
-}
-
-func newCrew(g *generation) *crew {
-	c := &crew{g: g}
-	for i := 1; i < len(g.replicas); i++ {
-		start := make(chan struct{}, 1)
-		c.starts = append(c.starts, start)
-		go func() {
-			for range start {
-				c.stepRank(i)
-				c.stepping.Done()
-			}
-		}()
-	}
-	return c
-}
-
-func (c *crew) step(next, current int) (trainer.Result, error) {
-	c.next, c.current = next, current
-	c.stepping.Add(len(c.starts))
-	for _, start := range c.starts {
-		start <- struct{}{}
-	}
-	c.stepRank(0)
-	c.stepping.Wait()
-	if err := c.err.Load(); err != nil {
-		return trainer.Result{}, *err
-	}
-	return c.result, nil
-}
-
-func (c *crew) stepRank(i int) {
-	g := c.g
-	result, err := g.replicas[i].Step(g.states[c.next][i], g.states[c.current][i])
-	if err != nil {
-		g.fail(err)
-		c.err.Store(&err)
-		g.comms[i].Abort(err) // frees the ranks that wait for this one
-	} else if i == 0 {
-		c.result = result
-	}
-}
-
-func (c *crew) close() {
-	for _, start := range c.starts {
-		close(start)
-	}
 }

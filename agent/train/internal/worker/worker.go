@@ -86,11 +86,14 @@ func (w *worker) start(setup protocol.Setup) error {
 			w.send(protocol.Alive{})
 		}
 	}()
-	model, err := arch.Build(setup.Job.Model, setup.Config)
+	plan, err := arch.Plan(setup.Job, setup.Config)
+	if err == nil {
+		err = setup.Data.Bind(plan.Model)
+	}
 	if err != nil {
 		return err
 	}
-	w.setup, w.plan = setup, trainer.NewPlan(setup.Job, model)
+	w.setup, w.plan = setup, plan
 	w.plan.Overlap = setup.Overlap
 	files, err := w.conn.Take(protocol.Buffers)
 	if err != nil {

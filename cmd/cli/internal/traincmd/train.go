@@ -27,12 +27,15 @@ Run the same command again to resume: on any mesh, it ends with the same weights
 The job file, with its defaults:
 
   model: {arch: gpt2, layers: 4, width: 128, heads: 4, context: 128, vocab: 256, dropout: 0}
+  # or {arch: llama, kv_heads: 4, inner: 352, tie_head: true, rope_theta: 10000, ...}
   # or {init: FOLDER_OR_REF}, a Hugging Face folder or a checkpoint
   data: {files: [], format: text, shuffle: true}    # text, uint16, uint32, llmc or synthetic
-  train: {steps: 300, batch: 16, micro_batch: 8, seed: 0}
+  train: {steps: 300, batch: 16, micro_batch: 8, seed: 0,
+          freeze: [], recompute: false}             # freeze: patterns like "*.h.[0-3]"
+  validation: {files: [], samples: 256}             # and every, by default checkpoint.every
   optimizer: {name: adamw, lr: 0.001, betas: [0.9, 0.95], eps: 1.0e-8, weight_decay: 0.1,
               clip: 1.0, schedule: cosine, warmup: 20}    # or {name: sgd, momentum: 0.9}
-  mesh: {data: 2, fsdp: 1, device_memory: 4GiB}     # and workers, the processes on each host
+  mesh: {data: 2, fsdp: 1, tensor: 1, device_memory: 4GiB}    # and workers, the processes on each host
   checkpoint: {every: 100, keep: 3}`,
 		Example: `  waypost train --data book.txt --out run
   waypost train job.yaml --out gs://bucket/run --set mesh.fsdp=2 --set train.steps=1000

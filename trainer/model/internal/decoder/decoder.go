@@ -29,6 +29,16 @@ func CheckSplit(size, heads, inner, vocab int) error {
 	return nil
 }
 
+// Summed returns the elements that a pass sums over the tensor axis: the stream after the
+// embedding, the head and each of a layer's two branches, both ways, and the head's totals.
+func Summed(setup model.Setup, layers, context, width int) int64 {
+	streams := 2 + 4*layers
+	if setup.Recompute {
+		streams += 2 * (layers - 1)
+	}
+	return int64(setup.Samples) * int64(context) * int64(streams*width+setup.Tensor.Size+1)
+}
+
 // A Stream is what the stages of one device share. Buffers have a row per token.
 type Stream struct {
 	Build *nn.Builder
