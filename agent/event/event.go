@@ -29,6 +29,9 @@ func JSON(e Event) ([]byte, error) {
 // A Number is a float64 that is null in JSON where it is not finite.
 type Number float64
 
+// Unknown is the Number that a program has not reported.
+var Unknown = Number(math.NaN())
+
 // MarshalJSON implements [json.Marshaler].
 func (n Number) MarshalJSON() ([]byte, error) {
 	if math.IsNaN(float64(n)) || math.IsInf(float64(n), 0) {

@@ -9,6 +9,7 @@ import (
 	"github.com/waypost/waypost/cmd/cli/internal/drillcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/jobcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/launchcmd"
+	"github.com/waypost/waypost/cmd/cli/internal/runcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/secretcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/traincmd"
 	"github.com/waypost/waypost/cmd/cli/internal/ui"
@@ -29,6 +30,8 @@ Exit codes: 0 done, 1 failed, 2 bad usage or job file,
 	root.AddCommand(traincmd.Command(), traincmd.PlanCommand(), traincmd.WorkerCommand())
 
 	root.AddCommand(drillcmd.Command())
+
+	root.AddCommand(runcmd.Command(), runcmd.AgentCommand())
 
 	root.AddCommand(ckptcmd.Command())
 

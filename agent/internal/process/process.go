@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -25,8 +26,9 @@ const (
 
 // A Process is a running or ended child.
 type Process struct {
-	cmd  *exec.Cmd
-	done chan struct{}
+	cmd       *exec.Cmd
+	done      chan struct{}
+	disbanded atomic.Bool
 
 	mu   sync.Mutex
 	tail []string
@@ -82,6 +84,9 @@ func (p *Process) Done() <-chan struct{} { return p.done }
 // Signal sends a signal, unless the process has ended.
 func (p *Process) Signal(signal os.Signal) { _ = p.cmd.Process.Signal(signal) }
 
+// ExitCode returns the process's exit code, or -1 if a signal ended it. It needs Done to be closed.
+func (p *Process) ExitCode() int { return p.cmd.ProcessState.ExitCode() }
+
 // Killer returns the signal that ended the process, or 0. It needs Done to be closed.
 func (p *Process) Killer() syscall.Signal {
 	if status := p.cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
@@ -92,7 +97,7 @@ func (p *Process) Killer() syscall.Signal {
 
 // Outcome says how the process ended, with its last lines of output. It needs Done to be closed.
 func (p *Process) Outcome() string {
-	outcome := fmt.Sprintf("exited with code %d", p.cmd.ProcessState.ExitCode())
+	outcome := fmt.Sprintf("exited with code %d", p.ExitCode())
 	if signal := p.Killer(); signal != 0 {
 		outcome = "was killed by " + unix.SignalName(signal)
 	}

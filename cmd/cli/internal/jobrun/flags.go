@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -24,6 +25,9 @@ const supervisedFlag = "supervised"
 
 // Flags place an agent in a job.
 type Flags struct {
+	// SecretOptional lets a job on several hosts go without a secret file.
+	SecretOptional bool
+
 	cmd     *cobra.Command
 	config  agent.Config
 	connect *connect.Flags
@@ -82,7 +86,8 @@ func (f *Flags) Config(out string) (agent.Config, error) {
 		}
 		c.Sources = append(c.Sources, source)
 	}
-	if c.MaxNodes > 1 || len(c.Coordinator) > 0 {
+	hasSecret := f.connect.SecretFile != "" || os.Getenv(auth.Env) != ""
+	if c.MaxNodes > 1 && (hasSecret || !f.SecretOptional) || len(c.Coordinator) > 0 {
 		if c.Secret, err = connect.LoadSecret(f.connect.SecretFile); err != nil {
 			return c, err
 		}
