@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/waypost/waypost/drill/internal/rig"
 	"github.com/waypost/waypost/preemption"
 )
 
@@ -95,6 +96,9 @@ func Run(ctx context.Context, options Options) (_ *Report, err error) {
 	defer func() { err = errors.Join(err, d.discard(ctx, d.scratch)) }()
 
 	if err := d.runUndisturbed(ctx); err != nil {
+		if _, refused := errors.AsType[rig.Refusal](err); refused {
+			return nil, fmt.Errorf("%w: %w", ErrUsage, err)
+		}
 		return nil, cmp.Or(context.Cause(ctx), fmt.Errorf("the undisturbed run: %w", err))
 	}
 	report := &Report{Passed: true, Seed: d.Seed, Steps: d.baseline.last, Deterministic: &d.baseline.deterministic}

@@ -57,7 +57,7 @@ func (t Train) fit(steps int64, faults int) (Subject, error) {
 		return nil, tooShort(j.Train.Steps)
 	}
 	// A fault in a save needs one to come before the next fault is due.
-	every := max(1, j.Train.Steps/int64(faults+1)/2)
+	every := j.Train.Steps / (min(int64(faults), j.Train.Steps/stepsPerFault) + 1) / 2
 	t.Set = append(slices.Clone(t.Set), fmt.Sprint("checkpoint.every=", min(every, cmp.Or(j.Checkpoint.Every, every))))
 	t.mesh = j.Mesh
 	return t, nil

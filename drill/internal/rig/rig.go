@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -173,13 +174,20 @@ func (l *Launch) Wait(ctx context.Context) (code int, err error) {
 	return code, err
 }
 
+// A Refusal is the message of an agent that would not take its command line or job.
+type Refusal string
+
+func (r Refusal) Error() string { return string(r) }
+
 // Outcome says how an agent that has exited ended, with its own last words.
 func (l *Launch) Outcome() error {
 	code, _ := l.job.Wait(context.Background())
 	outcome := fmt.Sprintf("the job exited with code %d", code)
 	if failed := l.job.Events("failed"); len(failed) > 0 {
 		return fmt.Errorf("%s: %s", outcome, failed[0].Error)
-	} else if code == 1 || code == 2 {
+	} else if code == 2 {
+		return Refusal(strings.TrimPrefix(lastLines(l.job.Stderr()), "waypost: "))
+	} else if code == 1 {
 		return fmt.Errorf("%s: %s", outcome, lastLines(l.job.Stderr()))
 	}
 	return errors.New(outcome)

@@ -2,7 +2,9 @@ package probe
 
 import (
 	"context"
+	"net"
 	"net/http"
+	"syscall"
 
 	"google.golang.org/api/googleapi"
 
@@ -23,6 +25,8 @@ func Drill(ctx context.Context, op tap.Op, path string, run func() error) error 
 		return err
 	case answer.Status != 0:
 		return &googleapi.Error{Code: answer.Status, Message: http.StatusText(answer.Status)}
+	case answer.Errno == syscall.ECONNRESET:
+		return &net.OpError{Op: "read", Net: "tcp", Err: answer.Errno}
 	case answer.Errno != 0:
 		return answer.Errno
 	}

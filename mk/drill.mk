@@ -1,0 +1,17 @@
+.PHONY: soak soak-short test-drills bench-recovery
+
+# SEED=N replays a soak.
+SOAK = $(BIN) drill --scenario soak $(if $(SEED),--seed $(SEED))
+
+soak: build
+	$(SOAK) --faults 1000
+
+soak-short: build
+	$(SOAK) --faults 120
+
+# Every scenario on data, fsdp and mixed meshes, on disk and on the Cloud Storage emulator.
+test-drills:
+	go test -tags drills -parallel 3 -run Matrix ./e2e/drill
+
+bench-recovery: build
+	go run ./bench/recovery -waypost $(BIN) -torchrun $(TORCH)/bin/torchrun
