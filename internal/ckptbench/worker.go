@@ -58,8 +58,8 @@ func (o orders) measure() (Result, error) {
 		return Result{}, err
 	}
 	w.discard(w.saveAsync(&w.result.StallFirst))
-	for range o.Repeats {
-		w.round()
+	for number := range o.Repeats {
+		w.round(number)
 	}
 	for figure, times := range w.times {
 		slices.Sort(times)
@@ -78,14 +78,23 @@ func (o orders) measure() (Result, error) {
 	return w.result, nil
 }
 
-func (w *worker) round() {
-	w.writeRaw()
+func (w *worker) round(number int) {
 	var saved checkpoint.Saved
 	w.advance()
-	w.timed(&w.result.Save, func() (err error) {
-		saved, err = w.manager.Save(w.ctx, w.step, w.rows.tree, checkpoint.SaveOptions{})
-		return err
-	})
+	w.rows.copyTo(w.raw)
+	rawName := filepath.Join(w.Dir, fmt.Sprint("raw-", w.Rank))
+	// A disk's speed depends on what it has just done, so the two take turns at going first.
+	for turn := range 2 {
+		if turn == number%2 {
+			w.timed(&w.result.RawWrite, func() error { return writeRaw(rawName, w.raw) })
+			continue
+		}
+		w.timed(&w.result.Save, func() (err error) {
+			saved, err = w.manager.Save(w.ctx, w.step, w.rows.tree, checkpoint.SaveOptions{})
+			return err
+		})
+	}
+	w.do(func() error { return os.Remove(rawName) })
 	w.result.Bytes = saved.Bytes
 	w.do(func() error { return evictFolder(saved.URL) })
 	w.load(&w.result.LoadCold, w.rows)
@@ -164,32 +173,18 @@ func (w *worker) discard(saved checkpoint.Saved) {
 	}
 }
 
-// writeRaw times what no save can beat: the same number of bytes, from aligned memory to a synced file.
-func (w *worker) writeRaw() {
-	w.rows.copyTo(w.raw)
-	name := filepath.Join(w.Dir, fmt.Sprint("raw-", w.Rank))
-	w.timed(&w.result.RawWrite, func() error {
-		file, err := createDirect(name, int64(len(w.raw)))
-		if err != nil {
-			return err
-		}
-		for chunk := range slices.Chunk(w.raw, 64<<20) {
-			if err == nil {
-				_, err = file.Write(chunk)
-			}
-		}
-		return errors.Join(err, file.Sync(), file.Close())
-	})
-	w.do(func() error { return errors.Join(os.Remove(name), syncFolder(w.Dir)) })
-}
-
-// syncFolder settles a deletion, which would otherwise be charged to the next case.
-func syncFolder(dir string) error {
-	folder, err := os.Open(dir)
+// writeRaw is the yardstick for a save: as many bytes, from aligned memory to a synced file.
+func writeRaw(name string, data []byte) error {
+	file, err := createDirect(name, int64(len(data)))
 	if err != nil {
 		return err
 	}
-	return errors.Join(folder.Sync(), folder.Close())
+	for chunk := range slices.Chunk(data, 64<<20) {
+		if err == nil {
+			_, err = file.Write(chunk)
+		}
+	}
+	return errors.Join(err, file.Sync(), file.Close())
 }
 
 // evictFolder drops a folder's files from the page cache.
