@@ -2,8 +2,8 @@
 // a limit, and float32 kernels that work on plain slices.
 //
 // A kernel's result is a function of its operands' values alone. It does not
-// depend on alignment, on what scratch memory held, or on whether the CPU runs
-// the AVX2 or the AVX-512 code. Kernels panic on operands of the wrong size,
+// depend on alignment, on what scratch memory held, on the number of threads, or on
+// which assembly the CPU runs. Kernels panic on operands of the wrong size,
 // allocate nothing, and are safe to call from many goroutines on separate outputs.
 package device
 
@@ -26,6 +26,7 @@ type Device struct {
 	limit, used int64
 	dry         bool
 	buffers     []Buffer
+	team        *Team
 }
 
 // A Buffer is one entry of a device's account.

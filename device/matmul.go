@@ -1,6 +1,10 @@
 package device
 
-import "github.com/waypost/waypost/device/internal/kernel"
+import (
+	"math"
+
+	"github.com/waypost/waypost/device/internal/kernel"
+)
 
 // A product is cut so that a packed block of b stays in the L2 cache while strips
 // of a pass by it. Only maxDepth affects rounding.
@@ -12,13 +16,32 @@ const (
 	stripStride = stripRows + kernel.Lanes // an odd number of cache lines
 )
 
-// A Workspace is the scratch memory of [Workspace.MatMul]. It serves one
-// goroutine at a time.
-type Workspace struct{ block, strip []float32 }
+// minWork is the fewest multiply-adds that are worth handing to another thread.
+const minWork = 1 << 19
+
+// A Workspace multiplies matrices on a device's threads. It serves one goroutine
+// at a time.
+type Workspace struct {
+	team    *Team
+	scratch []scratch // by thread
+
+	// The product in progress, whose result is cut into down x across blocks.
+	c, a, b             Matrix
+	packed              *Packed
+	options             Product
+	down, across        int
+	runBlock, runPanels func(thread, piece int)
+}
+
+type scratch struct{ block, strip []float32 }
 
 // NewWorkspace allocates a workspace, whose size suits all products.
 func NewWorkspace(dev *Device, name string) *Workspace {
-	return &Workspace{dev.Alloc(name+".block", blockSize), dev.Alloc(name+".strip", maxDepth*stripStride)}
+	w := &Workspace{team: dev.Team(), scratch: PerThread(dev, func(dev *Device) scratch {
+		return scratch{dev.Alloc(name+".block", blockSize), dev.Alloc(name+".strip", maxDepth*stripStride)}
+	})}
+	w.runBlock, w.runPanels = w.block, w.panels
+	return w
 }
 
 // Product holds the options of [Workspace.MatMul]. The zero value is a plain product.
@@ -37,16 +60,70 @@ var one = []float32{1}
 // MatMul sets c to a·b. c must not overlap a or b. An element's rounding depends
 // on the inner dimension only, so c may be computed in blocks with the same bits.
 func (w *Workspace) MatMul(c, a, b Matrix, p Product) {
-	m, n, k := c.Rows, c.Cols, a.Cols
-	if p.TransposeA {
-		k = a.Rows
-	}
+	m, n := c.Rows, c.Cols
+	_, k := swapIf(p.TransposeA, a.Rows, a.Cols)
 	need(c.is(m, n) && a.is(swapIf(p.TransposeA, m, k)) && b.is(swapIf(p.TransposeB, k, n)) &&
 		(p.Add.Data == nil || p.Add.is(m, n)) && (p.Bias == nil || len(p.Bias) == n) &&
 		(p.ColumnSums == nil || len(p.ColumnSums) == n), "MatMul")
+	w.c, w.a, w.b, w.options = c, a, b, p
+	w.down, w.across = grid(m, n, min(w.team.size, 1+m*n*k/(2*minWork)))
+	w.team.Run(w.down*w.across, w.runBlock)
+}
 
-	panel := panelWidth()
-	depth := min(roundUp(evenSize(k, maxDepth), 8), maxDepth)
+// rowUnit is a multiple of every tile's height.
+const rowUnit = 24
+
+// grid cuts an m x n result into at most so many blocks, such that the largest costs least.
+func grid(m, n, most int) (down, across int) {
+	const packing = 24 // a block pays for reading its factors as for this many more rows and columns
+	best, panel := math.MaxInt, panelWidth()
+	rows, cols := (m+rowUnit-1)/rowUnit, (n+panel-1)/panel
+	for d := min(most, rows); d > 0; d-- {
+		a := min(most/d, cols)
+		height, width := min(m, (rows+d-1)/d*rowUnit), min(n, (cols+a-1)/a*panel)
+		if cost := (height + packing) * (width + packing/2); cost < best {
+			best, down, across = cost, d, a
+		}
+	}
+	return down, across
+}
+
+// block computes one block of the product in progress.
+func (w *Workspace) block(thread, piece int) {
+	i, bottom := share(w.c.Rows, w.down, piece/w.across, rowUnit)
+	j, right := share(w.c.Cols, w.across, piece%w.across, panelWidth())
+	m, n, a, b, p := bottom-i, right-j, w.a, w.b, w.options
+	if p.TransposeA {
+		a = a.Block(0, i, a.Rows, m)
+	} else {
+		a = a.Block(i, 0, m, a.Cols)
+	}
+	if p.TransposeB {
+		b = b.Block(j, 0, n, b.Cols)
+	} else {
+		b = b.Block(0, j, b.Rows, n)
+	}
+	if p.Bias != nil {
+		p.Bias = p.Bias[j:right]
+	}
+	if p.Add.Data != nil {
+		p.Add = p.Add.Block(i, j, m, n)
+	}
+	if i > 0 {
+		p.ColumnSums = nil
+	} else if p.ColumnSums != nil {
+		p.ColumnSums = p.ColumnSums[j:right]
+	}
+	w.scratch[thread].matMul(w.c.Block(i, j, m, n), a, b, p)
+}
+
+// runLength returns how many of a product's k terms are summed at once.
+func runLength(k int) int { return min(roundUp(evenSize(k, maxDepth), 8), maxDepth) }
+
+func (w scratch) matMul(c, a, b Matrix, p Product) {
+	m, n := c.Rows, c.Cols
+	_, k := swapIf(p.TransposeA, a.Rows, a.Cols)
+	panel, depth := panelWidth(), runLength(k)
 	width := roundUp(evenSize(n, blockSize/depth/panel*panel), panel)
 	for j0 := 0; j0 < n; j0 += width {
 		j1 := min(j0+width, n)

@@ -24,8 +24,8 @@ func TestMatMul(t *testing.T) {
 		extras := rapid.Bool().Draw(t, "bias and sums")
 		add := rapid.SampledFrom([]string{"nothing", "another", "itself"}).Draw(t, "add")
 		compareSets(t, 2e-5, func(o *operands) []float32 {
-			copy(w.block, o.dirty(len(w.block)))
-			copy(w.strip, o.dirty(len(w.strip)))
+			copy(w.scratch[0].block, o.dirty(blockSize))
+			copy(w.scratch[0].strip, o.dirty(maxDepth*stripStride))
 			factor := func(transpose bool, rows, cols int, scale float64) (Matrix, func(i, j int) float64) {
 				rows, cols = swapIf(transpose, rows, cols)
 				x := o.matrix(rows, cols, scale)
