@@ -71,7 +71,7 @@ func testStreams(t *testing.T, s storage.Store) {
 func testCreateOnly(t *testing.T, s storage.Store) {
 	must(t, s.Put(t.Context(), "file", []byte("first")))
 	wantError(t, s.Put(t.Context(), "file", []byte("first")), storage.ErrExist, s.URL("file"))
-	for _, size := range []int{10, 8<<20 + 1} {
+	for _, size := range []int{10, 4<<20 + 1} {
 		wantError(t, stream(t.Context(), s, "file", pattern(size), 0, 1<<20), storage.ErrExist, s.URL("file"))
 	}
 	wantFile(t, s, "file", []byte("first"))

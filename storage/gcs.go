@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	partSize     = 8 << 20 // the most that one request carries
-	maxTransfers = 8       // parts that a store uploads at once, and that one read fetches at once
+	partSize     = 4 << 20 // the most that one request carries
+	maxTransfers = 12      // parts that a store uploads at once, and that one read fetches at once
 	pageSize     = 1000
 )
 

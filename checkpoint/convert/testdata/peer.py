@@ -27,8 +27,16 @@ def state() -> dict[str, torch.Tensor]:
 def write_rank(rank: int, work: Path) -> None:
     dist.init_process_group("gloo", f"file://{work}/group", rank=rank, world_size=WORLD)
     mesh = init_device_mesh("cpu", (WORLD,))
-    placements = {"rows": Shard(0), "columns": Shard(1), "large": Shard(1), "whole": Replicate()}
-    sharded = {name: distribute_tensor(value, mesh, [placements[name]]) for name, value in state().items()}
+    placements = {
+        "rows": Shard(0),
+        "columns": Shard(1),
+        "large": Shard(1),
+        "whole": Replicate(),
+    }
+    sharded = {
+        name: distribute_tensor(value, mesh, [placements[name]])
+        for name, value in state().items()
+    }
     writer = dcp.HuggingFaceStorageWriter(str(work / "sharded"), save_distributed=True)
     dcp.save(sharded, storage_writer=writer)
     dist.destroy_process_group()
@@ -53,7 +61,9 @@ def read(folder: Path) -> None:
 def make_model(folder: Path) -> None:
     from transformers import GPT2Config, GPT2LMHeadModel
 
-    GPT2LMHeadModel(GPT2Config(n_layer=2, n_embd=32, n_head=2, vocab_size=99, n_positions=16)).save_pretrained(folder)
+    GPT2LMHeadModel(
+        GPT2Config(n_layer=2, n_embd=32, n_head=2, vocab_size=99, n_positions=16)
+    ).save_pretrained(folder)
 
 
 def load_model(original: Path, *exports: Path) -> None:
@@ -61,9 +71,13 @@ def load_model(original: Path, *exports: Path) -> None:
     from transformers import AutoModelForCausalLM
 
     for folder in exports:
-        model, notes = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
+        model, notes = AutoModelForCausalLM.from_pretrained(
+            folder, output_loading_info=True
+        )
         assert not any(notes.values()), notes
-        assert model.dtype == (torch.bfloat16 if "bf16" in folder.name else torch.float32), model.dtype
+        assert model.dtype == (
+            torch.bfloat16 if "bf16" in folder.name else torch.float32
+        ), model.dtype
         got = model.state_dict()
         for name, want in load_file(original / "model.safetensors").items():
             assert torch.equal(got[name], want.to(model.dtype)), name

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"syscall"
@@ -46,6 +47,8 @@ type call struct {
 func withRun(cmd *cobra.Command, run func(context.Context, *call) error) *cobra.Command {
 	asJSON := ui.JSONFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		// The heap is mostly I/O buffers, which are cheap to mark and would otherwise double it.
+		debug.SetGCPercent(25)
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
 		context.AfterFunc(ctx, stop)
