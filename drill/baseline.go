@@ -70,6 +70,7 @@ func (d *drill) observe(ctx context.Context, name string) (b baseline, err error
 				b.saves = append(b.saves, e.Step)
 			}
 		}
+		slices.Sort(b.saves)
 		b.stepTime, b.saveTime, b.unsaved, b.deterministic = median(s.StepTimes), median(saveTimes), s.Unsaved, true
 		b.patience = min(d.Timeout, minPatience+10*s.LongestSilence)
 		switch {

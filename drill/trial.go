@@ -13,6 +13,9 @@ import (
 	"github.com/waypost/waypost/internal/tap"
 )
 
+// spareRestarts lets a script fail by itself, as when another process takes its port.
+const spareRestarts = 1
+
 // A trial is one run of the job from its first step to its last, over any number of launches.
 type trial struct {
 	*drill
@@ -22,6 +25,7 @@ type trial struct {
 	job       *rig.Launch
 	cluster   *rig.Cluster
 	clustered bool
+	planned   int // faults
 	resized   bool
 	echo      echo
 
@@ -74,7 +78,7 @@ func (t *trial) run(s Scenario) error {
 	if err != nil {
 		return err
 	}
-	t.hold, t.clustered = blows[0].step, blows[0].clustered
+	t.hold, t.clustered, t.planned = blows[0].step, blows[0].clustered, len(blows)
 	if err := t.launch(nil); err != nil {
 		return err
 	}
@@ -121,6 +125,9 @@ func (t *trial) launch(storage *rig.Storage) (err error) {
 		t.job.Close()
 	}
 	flags := []string{"--json", "--out", t.out, "--grace", t.Grace.String()}
+	if t.isScript() { // it may save so rarely that all faults fall between two checkpoints
+		flags = append(flags, "--max-restarts", fmt.Sprint(spareRestarts+t.planned))
+	}
 	if t.clustered && t.cluster == nil {
 		if t.cluster, err = rig.StartCluster(t.ctx, t.Executable, t.dir); err != nil {
 			return err

@@ -19,6 +19,8 @@ type Position struct {
 	// Updates counts the steps that went into the optimizer's slots. It lags behind Step after a
 	// skipped step or a change of optimizer.
 	Updates int64
+	// Skipped counts the steps that changed nothing, because their loss or gradient was not finite.
+	Skipped int64
 }
 
 // A Result describes a step. It is the same on every rank.
@@ -110,13 +112,15 @@ func (r *Replica) Step(next, current *State) (Result, error) {
 		return Result{}, err
 	}
 	tokens := float64(p.Job.Train.Batch) * float64(p.Model.Sample().Targets)
-	result := Result{Position{r.at.Step + 1, r.at.Updates}, loss.Value() / tokens, math.Sqrt(squares.Value()) / tokens, pace}
+	result := Result{Position{r.at.Step + 1, r.at.Updates, r.at.Skipped}, loss.Value() / tokens, math.Sqrt(squares.Value()) / tokens, pace}
 	if result.Finite() {
 		if err := x.data.Gather(x.share); err != nil {
 			return Result{}, err
 		}
 		result.Updates++
 		r.update(next, current, result, tokens)
+	} else {
+		result.Skipped++
 	}
 	r.at = result.Position
 	return result, nil

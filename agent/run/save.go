@@ -119,8 +119,8 @@ func (r *run) saveEnded(s *save, saved checkpoint.Saved, err error) {
 		err = nil
 	case s.last:
 		r.lostSave = cmp.Or(r.lostSave, err)
-	case !r.any((*worker).connected):
-		r.host.Warnf("%v", err) // no client is left to say so
+	case s.Pending != nil || !r.any((*worker).connected):
+		r.host.Warnf("%v", err) // a client says so only at its next call, if there is one
 	}
 	r.finish(s.call, protocol.Reply{Step: s.Step, URL: saved.URL}, err)
 }

@@ -91,7 +91,7 @@ func (r *run) restore(ctx context.Context) (string, error) {
 	for _, change := range ours.changes(theirs) {
 		r.host.Emit(change)
 	}
-	at := trainer.Position{Step: restored.Step, Updates: theirs.Updates}
+	at := trainer.Position{Step: restored.Step, Updates: theirs.Updates, Skipped: int64(restored.Metrics[skippedMetric])}
 	if theirs.Settings["optimizer.name"] != r.job.Optimizer.Name {
 		at.Updates = 0
 		r.clearSlots()

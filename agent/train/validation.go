@@ -7,7 +7,10 @@ import (
 	"github.com/waypost/waypost/agent/train/internal/protocol"
 )
 
-const validationMetric = "val_loss"
+const (
+	validationMetric = "val_loss"
+	skippedMetric    = "skipped_steps"
+)
 
 // validated records a validation with the step that the worker holds, for that step's checkpoint.
 // Every worker has the same result, so the first one's is reported.
@@ -24,6 +27,9 @@ func metrics(step protocol.Stepped) map[string]float64 {
 	all := map[string]float64{}
 	if step.Took > 0 && !step.Skipped {
 		all[lossMetric] = step.Loss
+	}
+	if step.At.Skipped > 0 {
+		all[skippedMetric] = float64(step.At.Skipped)
 	}
 	// A metric that is not finite would keep the job from resuming from the checkpoint.
 	if loss := step.Validation; loss != nil && !math.IsNaN(*loss) {
