@@ -23,7 +23,10 @@ const Patience = 2 * time.Minute
 
 // Main is a TestMain that puts the test binary on the PATH as waypost, so that the race detector
 // covers agents and workers too.
-func Main(m testscript.TestingM) {
+func Main(m testscript.TestingM) { MainOf(m, func() { os.Exit(cli.Main(os.Args[1:])) }) }
+
+// MainOf is Main for another program's main function.
+func MainOf(m testscript.TestingM, main func()) {
 	for name, value := range map[string]string{
 		"WAYPOST_SCOPE":         rand.Text()[:8], // `waypost job` sees these tests' jobs only
 		"STORAGE_EMULATOR_HOST": "127.0.0.1:1",   // until a test starts one
@@ -33,7 +36,7 @@ func Main(m testscript.TestingM) {
 			os.Setenv(name, value)
 		}
 	}
-	testscript.Main(m, map[string]func(){"waypost": func() { os.Exit(cli.Main(os.Args[1:])) }})
+	testscript.Main(m, map[string]func(){"waypost": main})
 }
 
 // A Job is a command under test. Its process group is killed when the test ends.

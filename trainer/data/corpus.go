@@ -6,25 +6,26 @@
 package data
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"math"
-	"os"
-	"path/filepath"
-	"strings"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/waypost/waypost/storage"
 	"github.com/waypost/waypost/trainer/job"
 	"github.com/waypost/waypost/trainer/model"
 )
 
 // remoteReads is how many reads from a bucket a device keeps in flight.
-const remoteReads = 32
+const remoteReads = 64
+
+// sniffed is how many files of bare tokens are opened at the start, to catch a wrong data.format.
+const sniffed = 256
 
 // A Corpus describes a job's checked data. It is plain data, for handing to workers.
 type Corpus struct {
@@ -74,23 +75,19 @@ func scan(ctx context.Context, j *job.Job, paths []job.Path) (*Corpus, error) {
 		c.Digest, c.Samples = "synthetic", math.MaxInt64
 		return c, nil
 	}
-	for _, path := range paths {
-		urls, err := expand(string(path))
-		if err != nil {
-			return nil, err
-		}
-		for _, url := range urls {
-			c.Files = append(c.Files, File{URL: url})
-		}
-	}
 	reader := c.Open(ctx)
 	defer reader.Close()
-	var group errgroup.Group
-	group.SetLimit(remoteReads)
-	for i := range c.Files {
-		group.Go(func() error { return reader.describe(&c.Files[i], j.Data.Format) })
+	matches := make([][]File, len(paths))
+	if err := reader.inParallel(len(paths), func(i int) (err error) {
+		matches[i], err = reader.expand(string(paths[i]))
+		return err
+	}); err != nil {
+		return nil, err
 	}
-	if err := group.Wait(); err != nil {
+	c.Files = slices.Concat(matches...)
+	if err := reader.inParallel(len(c.Files), func(i int) error {
+		return reader.describe(&c.Files[i], j.Data.Format, i < sniffed)
+	}); err != nil {
 		return nil, err
 	}
 	for i := range c.Files {
@@ -114,26 +111,14 @@ func (c *Corpus) String() string {
 	return fmt.Sprintf("%s and %d more", c.Files[0].URL, len(c.Files)-1)
 }
 
-// expand returns the files that a local path or pattern names, in the order of their names.
-func expand(path string) ([]string, error) {
-	if !storage.IsLocal(path) {
-		return []string{path}, nil
+// inParallel calls f for 0 to n-1, many at a time, until one fails.
+func (r *Reader) inParallel(n int, f func(i int) error) error {
+	group, ctx := errgroup.WithContext(r.ctx)
+	group.SetLimit(remoteReads)
+	for i := 0; i < n && ctx.Err() == nil; i++ {
+		group.Go(func() error { return f(i) })
 	}
-	info, err := os.Stat(path)
-	switch {
-	case err == nil && info.IsDir():
-		return nil, fmt.Errorf("data file %s is a folder; name its files, like %s", path, filepath.Join(path, "*.txt"))
-	case err == nil && !info.Mode().IsRegular():
-		return nil, fmt.Errorf("data file %s is a pipe or a device, which cannot be read again on resuming; save it to a file", path)
-	case err == nil:
-		return []string{path}, nil
-	case !errors.Is(err, os.ErrNotExist):
-		return nil, fmt.Errorf("data file: %w", err)
-	}
-	if matches, _ := filepath.Glob(path); matches != nil && strings.ContainsAny(path, "*?[") {
-		return matches, nil
-	}
-	return nil, fmt.Errorf("data file %s does not exist; paths in a job file are relative to that file", path)
+	return cmp.Or(group.Wait(), context.Cause(r.ctx))
 }
 
 // llm.c's files start with 256 int32: a magic number, a version and the number of tokens.
@@ -141,20 +126,22 @@ const llmcHeader = 1024
 
 var llmcWidths = map[[2]uint32]int64{{20240520, 1}: 2, {20240801, 7}: 4}
 
-// describe fills in a file's size and layout.
-func (r *Reader) describe(f *File, format string) error {
-	file, release, err := r.file(f.URL)
-	if err != nil {
-		return fmt.Errorf("data file: %w", err)
-	}
-	defer release()
+// describe fills in a file's layout.
+func (r *Reader) describe(f *File, format string, sniff bool) error {
 	var head [12]byte
-	if _, err := file.ReadAt(head[:], 0); err != nil && !errors.Is(err, io.EOF) {
-		return fmt.Errorf("data file: %w", err)
+	if sniff || format == "llmc" {
+		file, release, err := r.file(f.URL)
+		if err != nil {
+			return fmt.Errorf("data file: %w", err)
+		}
+		defer release()
+		if _, err := file.ReadAt(head[:], 0); err != nil && !errors.Is(err, io.EOF) {
+			return fmt.Errorf("data file: %w", err)
+		}
 	}
 	word := func(i int) uint32 { return binary.LittleEndian.Uint32(head[4*i:]) }
 	llmcWidth, isLLMC := llmcWidths[[2]uint32{word(0), word(1)}]
-	f.Size, f.Width = file.Size(), map[string]int64{"text": 1, "uint16": 2, "uint32": 4, "llmc": llmcWidth}[format]
+	f.Width = map[string]int64{"text": 1, "uint16": 2, "uint32": 4, "llmc": llmcWidth}[format]
 	switch {
 	case isLLMC && format != "llmc":
 		return fmt.Errorf("%s has llm.c's header, but data.format is %s; set it to llmc", f.URL, format)

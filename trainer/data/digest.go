@@ -3,6 +3,7 @@ package data
 import (
 	"fmt"
 	"runtime"
+	"slices"
 
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
@@ -19,6 +20,9 @@ const (
 	probeTokens = 1 << 14
 )
 
+// heldTokens bounds the tokens in memory at once.
+const heldTokens = 16 * blockTokens
+
 // digest hashes the tokens, refusing any that lie outside the vocabulary.
 func (r *Reader) digest() (string, error) {
 	total := r.corpus.Tokens
@@ -30,13 +34,20 @@ func (r *Reader) digest() (string, error) {
 	}
 	hashes := make([]uint64, count)
 	group, ctx := errgroup.WithContext(r.ctx)
-	lanes := min(count, int64(max(r.corpus.parallelism(), min(runtime.NumCPU(), 8))))
+	reading := make(chan struct{}, remoteReads)
+	lanes := min(count, heldTokens/size, int64(max(r.corpus.parallelism(), min(runtime.NumCPU(), 8))))
 	for lane := range lanes {
 		group.Go(func() error {
 			buffer := make([]int32, min(size, total))
 			for i := lane; i < count && ctx.Err() == nil; i += lanes {
 				block := buffer[:min(size, total-start(i))]
-				if err := r.read(block, start(i)); err != nil {
+				// A block may span thousands of small files.
+				parts := slices.Collect(r.corpus.stretches(block, start(i)))
+				if err := r.inParallel(len(parts), func(k int) error {
+					reading <- struct{}{}
+					defer func() { <-reading }()
+					return r.read(parts[k])
+				}); err != nil {
 					return err
 				}
 				hashes[i] = xxh3.Hash(shm.Bytes(block))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"iter"
 	"sort"
 	"sync"
 
@@ -11,7 +12,7 @@ import (
 	"github.com/waypost/waypost/storage"
 )
 
-// maxOpen bounds the files that a Reader keeps open. Further ones are opened for each read.
+// maxOpen bounds the local files that a Reader keeps open. Further ones are opened for each read.
 const maxOpen = 512
 
 // A Reader reads a corpus's samples, from any number of goroutines.
@@ -57,26 +58,37 @@ func (r *Reader) Sample(tokens []int32, features []float32, position int64) erro
 	if c.Own {
 		return c.readOwn(index, tokens, features)
 	}
-	return r.read(tokens, index*int64(c.Context))
-}
-
-// read fills dst from a position in the stream of tokens.
-func (r *Reader) read(dst []int32, at int64) error {
-	files := r.corpus.Files
-	for i := sort.Search(len(files), func(i int) bool { return files[i].First > at }) - 1; len(dst) > 0; i++ {
-		n := min(int64(len(dst)), files[i].First+files[i].tokens()-at)
-		if n == 0 {
-			continue
-		}
-		if err := r.readFile(dst[:n], files[i], at-files[i].First); err != nil {
+	for s := range c.stretches(tokens, index*int64(c.Context)) {
+		if err := r.read(s); err != nil {
 			return err
 		}
-		dst, at = dst[n:], at+n
 	}
 	return nil
 }
 
-func (r *Reader) readFile(dst []int32, f File, at int64) error {
+// A stretch is the part of a read that lies in one file.
+type stretch struct {
+	dst  []int32
+	file *File
+	at   int64
+}
+
+// stretches cuts a read at a position in the stream of tokens.
+func (c *Corpus) stretches(dst []int32, at int64) iter.Seq[stretch] {
+	return func(yield func(stretch) bool) {
+		for i := sort.Search(len(c.Files), func(i int) bool { return c.Files[i].First > at }) - 1; len(dst) > 0; i++ {
+			f := &c.Files[i]
+			n := min(int64(len(dst)), f.First+f.tokens()-at)
+			if n > 0 && !yield(stretch{dst[:n], f, at - f.First}) {
+				return
+			}
+			dst, at = dst[n:], at+n
+		}
+	}
+}
+
+func (r *Reader) read(s stretch) error {
+	dst, f, at := s.dst, s.file, s.at
 	file, release, err := r.file(f.URL)
 	if err != nil {
 		return err
@@ -119,6 +131,9 @@ func (r *Reader) file(url string) (storage.Reader, func(), error) {
 		return file, func() {}, nil
 	}
 	dir, name := storage.Split(url)
+	if !storage.IsLocal(url) {
+		dir, name = splitRoot(url) // one client for the whole bucket
+	}
 	store, err := r.store(dir)
 	if err != nil {
 		return nil, nil, err
@@ -129,7 +144,7 @@ func (r *Reader) file(url string) (storage.Reader, func(), error) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.files[url] != nil || len(r.files) >= maxOpen {
+	if r.files[url] != nil || len(r.files) >= maxOpen && storage.IsLocal(url) {
 		return opened, func() { opened.Close() }, nil
 	}
 	r.files[url] = opened
