@@ -88,14 +88,14 @@ func isPerRankValue(node *tree.Node) bool {
 // plainJSON returns the JSON of a leaf that is not a tensor. The node of an empty container has
 // only its opening.
 func plainJSON(node *tree.Node) []byte {
-	switch node.Value.(type) {
-	case tree.PerRank:
+	switch string(node.JSON) {
+	case `{"per_rank":`:
 		return []byte(`{"per_rank":null}`)
-	case []any:
+	case `[`:
 		return []byte(`[]`)
-	case tree.Tuple:
+	case `{"tuple":[`:
 		return []byte(`{"tuple":[]}`)
-	case map[string]any, tree.Dict:
+	case `{"map":{`, `{"dict":[`:
 		return []byte(`{"map":{}}`)
 	}
 	return node.JSON

@@ -133,6 +133,7 @@ func TestDescribe(t *testing.T) {
 		s, tied := onRank(rank, 1), floats(1, 2)
 		box := sharding.Box{Offset: []int{1 - rank}, Shape: []int{1}}
 		s["a"], s["b"], s["empty"] = tied, tied, []any{}
+		s["t"], s["u"] = tree.Tuple{}, tree.Dict{}
 		s["custom"] = &tensor.Tensor{DType: tensor.U8, Shape: []int{2}, Layout: sharding.Layout{Kind: sharding.Custom}, Shards: []tensor.Shard{{Box: box, Data: []byte{1}}}}
 		states = append(states, s)
 	}
@@ -146,7 +147,7 @@ func TestDescribe(t *testing.T) {
 	must(t, err)
 	want := []string{
 		"a/[{[0:2] [0 1]}]", "b/a[{[0:2] [0 1]}]", "custom/[{[0:1] [1]} {[1:2] [0]}]", "rng/[{[0:1] [0]} {[0:1] [1]}]",
-		`[{"name":"empty","value":[]},{"name":"seed","value":{"per_rank":null}}]`,
+		`[{"name":"empty","value":[]},{"name":"seed","value":{"per_rank":null}},{"name":"t","value":{"tuple":[]}},{"name":"u","value":{"map":{}}}]`,
 	}
 	if got = append(got, string(values)); !slices.Equal(got, want) {
 		t.Errorf("got  %q\nwant %q", got, want)
