@@ -8,9 +8,9 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
-	"unsafe"
 
 	"github.com/zeebo/xxh3"
 
@@ -40,7 +40,7 @@ const (
 	packedSize   = 4 + 8
 )
 
-// chunkSize is how much is taken from a Source at once, or written straight from aligned memory.
+// chunkSize is how much is taken from a Source at once, or read from a remote file.
 const chunkSize = 8 << 20
 
 // Item is one box to store.
@@ -64,8 +64,8 @@ type Written struct {
 
 // Digest summarises a shard's bytes, as [Write] does.
 func Digest(data []byte) (digest uint64) {
-	for ; len(data) > 0; data = data[min(BlockSize, len(data)):] {
-		digest = fold(digest, xxh3.Hash(data[:min(BlockSize, len(data))]))
+	for block := range slices.Chunk(data, BlockSize) {
+		digest = fold(digest, xxh3.Hash(block))
 	}
 	return digest
 }
@@ -172,26 +172,20 @@ func (w *writer) item(it *Item) error {
 	return nil
 }
 
-// chunk checks each block and hands it on while it is in the cache. Memory that the store can
-// write without a copy goes in one piece instead.
+// chunk checks each block and hands it to the store, which copies it while it is in the cache. That
+// beats writing straight from the caller's scattered pages, even where they are aligned.
 func (w *writer) chunk(dtype tensor.DType, chunk []byte) error {
-	whole := !w.compress && (int(uintptr(unsafe.Pointer(&chunk[0])))-w.offset)%storage.Alignment == 0
-	for rest := chunk; len(rest) > 0; rest = rest[min(BlockSize, len(rest)):] {
-		block := rest[:min(BlockSize, len(rest))]
+	for block := range slices.Chunk(chunk, BlockSize) {
 		checksum := xxh3.Hash(block)
 		w.digest, w.checksums = fold(w.digest, checksum), binary.BigEndian.AppendUint64(w.checksums, checksum)
 		w.finite = w.finite && tensor.Finite(dtype, block)
 		if w.compress {
 			block = w.pack(dtype, block)
 		}
-		if !whole {
-			if err := w.write(block); err != nil {
-				return err
-			}
+		w.offset += len(block)
+		if _, err := w.out.Write(block); err != nil {
+			return err
 		}
-	}
-	if whole {
-		return w.write(chunk)
 	}
 	return nil
 }
@@ -205,10 +199,4 @@ func (w *writer) pack(dtype tensor.DType, block []byte) []byte {
 	w.packed = binary.BigEndian.AppendUint32(w.packed, uint32(len(w.encoded)))
 	w.packed = binary.BigEndian.AppendUint64(w.packed, xxh3.Hash(w.encoded))
 	return w.encoded
-}
-
-func (w *writer) write(data []byte) error {
-	w.offset += len(data)
-	_, err := w.out.Write(data)
-	return err
 }

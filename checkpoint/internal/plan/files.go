@@ -9,7 +9,6 @@ import (
 
 	"github.com/waypost/waypost/checkpoint/internal/datafile"
 	"github.com/waypost/waypost/checkpoint/internal/replica"
-	"github.com/waypost/waypost/storage"
 )
 
 // A rank's data is cut into files so that they upload in parallel, and so that what does not
@@ -57,15 +56,6 @@ func (b *box) shelf() int {
 	return 2 * b.layer
 }
 
-// alignment orders a file. Whole pages go first, where they can be written with no copy, and then
-// the widest elements, which aligns every tensor.
-func (b *box) alignment() int {
-	if size := b.Size(); size > 0 && size%storage.Alignment == 0 {
-		return 8 * storage.Alignment
-	}
-	return b.DType.Bits()
-}
-
 func cut(boxes []box, rank int, options Options) []File {
 	byShelf := func(a, b box) int { return a.shelf() - b.shelf() }
 	total, groups := 0, 1
@@ -110,7 +100,8 @@ func newFile(boxes []box, rank, number int, compress bool) File {
 	} else {
 		f.Name += datafile.Plain
 	}
-	sortStable(boxes, func(a, b box) int { return b.alignment() - a.alignment() })
+	// The widest elements go first, which aligns every tensor.
+	sortStable(boxes, func(a, b box) int { return b.DType.Bits() - a.DType.Bits() })
 	for i, b := range boxes {
 		f.Items[i], f.Claims[i] = b.Item, b.claim
 		f.Bytes, f.ID = f.Bytes+b.Size(), replica.Mix(f.ID, b.claim.ID)

@@ -10,7 +10,6 @@ import (
 
 	"github.com/waypost/waypost/checkpoint/internal/parallel"
 	"github.com/waypost/waypost/checkpoint/internal/plan"
-	"github.com/waypost/waypost/storage"
 )
 
 // pieceSize is the work that a goroutine takes at a time.
@@ -24,7 +23,6 @@ type Buffer struct{ memory []byte }
 func (b *Buffer) Reserve(files []plan.File) (err error) {
 	size := 0
 	for _, file := range files {
-		size = align(size)
 		for _, item := range file.Items {
 			size += len(item.Data)
 		}
@@ -34,15 +32,13 @@ func (b *Buffer) Reserve(files []plan.File) (err error) {
 	}
 	b.Free()
 	// The slack lets a state grow a little, and costs nothing until it is touched.
-	size = align(size + size/16)
+	size += size / 16
 	if b.memory, err = unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE); err != nil {
 		return fmt.Errorf("map %d bytes for a copy of the state: %w", size, err)
 	}
 	preferHugePages(b.memory)
 	return nil
 }
-
-func align(n int) int { return (n + storage.Alignment - 1) / storage.Alignment * storage.Alignment }
 
 // Free returns the memory to the system.
 func (b *Buffer) Free() {
@@ -54,8 +50,7 @@ func (b *Buffer) Free() {
 
 type move struct{ dst, src []byte }
 
-// Fill copies the files' data into the buffer, each laid out as it will be stored so that it goes
-// to disk with no further copy, and points the items at it.
+// Fill copies the files' data into the buffer, and points the items at it.
 func (b *Buffer) Fill(ctx context.Context, files []plan.File) error {
 	if err := b.Reserve(files); err != nil {
 		return err
@@ -63,7 +58,6 @@ func (b *Buffer) Fill(ctx context.Context, files []plan.File) error {
 	var moves []move
 	starts, at, pending := []int{0}, 0, 0
 	for _, file := range files {
-		at = align(at)
 		for i := range file.Items {
 			src := file.Items[i].Data
 			file.Items[i].Data = b.memory[at : at+len(src)]
