@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/waypost/waypost/checkpoint"
@@ -18,6 +19,8 @@ const (
 	livePoll = 20 * time.Millisecond
 	// slowPoll is for storage, and for a job that may take minutes to come back.
 	slowPoll = 100 * time.Millisecond
+	// lookTime bounds a call to a coordinator that may have gone with its job.
+	lookTime = time.Second
 )
 
 // LiveOptions describe a drill on a running job. Only Find is required.
@@ -78,7 +81,7 @@ func (l *live) say(format string, args ...any) {
 }
 
 func (l *live) follow(ctx context.Context, fault *Fault, known string, noticed time.Time) error {
-	step, err := l.awaitCommit(ctx, known)
+	step, err := l.awaitCommit(ctx, known, noticed)
 	if err != nil {
 		return err
 	}
@@ -97,7 +100,7 @@ func (l *live) follow(ctx context.Context, fault *Fault, known string, noticed t
 
 // look returns the job's present run, or nil, and whether that is the one that was preempted.
 func (l *live) look(ctx context.Context) (job *pb.Job, same bool) {
-	ctx, cancel := context.WithCancel(ctx)
+	ctx, cancel := context.WithTimeout(ctx, lookTime)
 	defer cancel()
 	job, _, err := l.Find(ctx)
 	if err != nil || job.Output != l.job.Output {
@@ -131,14 +134,14 @@ func (l *live) poll(ctx context.Context, pause time.Duration, what string, try f
 }
 
 // awaitCommit returns the step that the job stopped at. known is its newest checkpoint before that.
-func (l *live) awaitCommit(ctx context.Context, known string) (step int64, err error) {
+func (l *live) awaitCommit(ctx context.Context, known string, noticed time.Time) (step int64, err error) {
 	err = l.poll(ctx, livePoll, "the job's commit", func(ctx context.Context) (bool, error) {
 		job, same := l.look(ctx)
 		switch {
 		case same && job.End == nil:
 			return false, nil
 		case same && job.State != coordinator.Preempted.String():
-			return false, fmt.Errorf("the job ended as %s, not as preempted %s", job.State, job.End.Cause)
+			return false, fmt.Errorf("the job did not end as preempted, but as %s", strings.TrimSuffix(job.State+": "+job.End.Cause, ": "))
 		case same && job.LastCheckpoint != nil && job.LastCheckpoint.Step == job.LastRound.GetStep():
 			step = job.LastCheckpoint.Step
 			return true, nil
@@ -153,6 +156,9 @@ func (l *live) awaitCommit(ctx context.Context, known string) (step int64, err e
 			} else if step = info.Step; info.Reason == checkpoint.ReasonPreemption {
 				return true, nil
 			}
+		}
+		if !same && time.Since(noticed) < max(l.Grace, preemption.DefaultGrace) {
+			return false, nil // its coordinator may only be slow
 		}
 		return false, errors.Join(fmt.Errorf("the job is gone, and %s holds no checkpoint of its preemption", l.job.Output), err)
 	})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"time"
@@ -19,6 +20,7 @@ import (
 const (
 	cleanUpTime     = 2 * time.Minute
 	parallelDeletes = 16
+	copyChunk       = 32 << 20
 	namesShown      = 3
 )
 
@@ -105,7 +107,7 @@ func verify(ctx context.Context, ref string) error {
 	return reader.Verify(ctx, nil)
 }
 
-// flipBit changes one bit near the end of one of a checkpoint's data files, which pick chooses.
+// flipBit changes the last bit of one of a checkpoint's data files, which pick chooses.
 func flipBit(ctx context.Context, url string, pick int) error {
 	reader, err := checkpoint.Open(ctx, url)
 	if err != nil {
@@ -116,24 +118,41 @@ func flipBit(ctx context.Context, url string, pick int) error {
 	if len(files) == 0 {
 		return fmt.Errorf("%s holds no tensor to damage", url)
 	}
-	file := files[pick%len(files)]
+	name := files[pick%len(files)].Name
+	// A stored file cannot be changed, so it goes away and comes back.
 	return withStore(ctx, url, func(store storage.Store) error {
-		data, err := storage.ReadFile(ctx, store, file.Name, file.Bytes)
-		if err != nil {
+		if err := move(ctx, store, name, "moved", 1); err != nil {
 			return err
 		}
-		data[len(data)-1] ^= 1
-		if err := store.Delete(ctx, file.Name); err != nil {
-			return err
-		}
-		writer, err := store.Create(ctx, file.Name, storage.Layout{Size: file.Bytes})
-		if err != nil {
-			return err
-		}
-		defer writer.Abort()
-		if _, err := writer.Write(data); err != nil {
-			return err
-		}
-		return writer.Commit(nil)
+		return move(ctx, store, "moved", name, 0)
 	})
+}
+
+// move renames a file, and flips the bits of its last byte that are set in mask.
+func move(ctx context.Context, store storage.Store, from, to string, mask byte) error {
+	reader, err := store.Open(ctx, from)
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	size, last := reader.Size(), []byte{0}
+	if n, err := reader.ReadAt(last, size-1); n == 0 {
+		return err
+	}
+	last[0] ^= mask
+	writer, err := store.Create(ctx, to, storage.Layout{Size: size})
+	if err != nil {
+		return err
+	}
+	defer writer.Abort()
+	if _, err := io.CopyBuffer(writer, io.NewSectionReader(reader, 0, size-1), make([]byte, min(size, copyChunk))); err != nil {
+		return err
+	}
+	if _, err := writer.Write(last); err != nil {
+		return err
+	}
+	if err := writer.Commit(nil); err != nil {
+		return err
+	}
+	return store.Delete(ctx, from)
 }
