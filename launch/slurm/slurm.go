@@ -99,8 +99,11 @@ func directives(job *launch.Job, options Options) ([]string, error) {
 	}
 	least, most := job.Nodes(1)
 	args := []string{
-		"--job-name=" + job.Name, strings.Replace(launch.NodesFlag(least, most), ":", "-", 1), "--ntasks-per-node=1",
+		"--job-name=" + job.Name, strings.Replace(launch.NodesFlag(least, most), ":", "-", 1),
 		fmt.Sprint("--signal=USR1@", int(warning.Seconds())), "--requeue", "--open-mode=append",
+	}
+	if least == most { // with a range, this would make Slurm allocate the least
+		args = append(args, "--ntasks-per-node=1")
 	}
 	var lines []string
 	for _, arg := range append(args, options.SbatchArgs...) {

@@ -125,7 +125,9 @@ func (f *jobFlags) fill(j *launch.Job, inner *cobra.Command, args []string) (err
 	}
 	j.Name = cmp.Or(text("job"), jobrun.DefaultName(cmp.Or(j.AbsoluteOut(), j.Dir)))
 	if j.Verb != "train" {
-		j.Program = flags.Args()
+		if j.Program = flags.Args(); len(j.Program) == 0 {
+			return errors.New("COMMAND is missing")
+		}
 		return nil
 	}
 
