@@ -167,6 +167,9 @@ func (r *run) arrive(c *client) {
 	w := r.workers[c.local]
 	w.client = c
 	r.flag(w)
+	if r.attached != nil && r.door.listener != nil && !r.any(func(w *worker) bool { return w.client == nil }) {
+		r.door.listener.Close() // the launcher's next attempt may want the name
+	}
 	if w.exited {
 		_ = c.conn.Socket().CloseRead()
 	}

@@ -25,7 +25,14 @@ func (r *run) restore(c *call, m *manager) {
 	r.task(func() func() {
 		ctx, cancel := context.WithTimeout(r.waits, c.timeout)
 		defer cancel()
-		accept := func(reader *checkpoint.Reader) error { return r.transfer(ctx, c, reader) }
+		accept := func(reader *checkpoint.Reader) error {
+			if head.Verify && r.generation.Index == 0 {
+				if err := reader.Verify(ctx, nil); err != nil {
+					return err
+				}
+			}
+			return r.transfer(ctx, c, reader)
+		}
 		var result checkpoint.Restored
 		err := r.agree(c)
 		switch {

@@ -52,7 +52,6 @@ func (r *run) save(c *call, m *manager) {
 				return
 			}
 			m.saves = append(m.saves, s)
-			r.tell(c, protocol.Reply{Type: protocol.Begun})
 			r.background(func() func() {
 				defer cancel()
 				<-s.Pending.Released()

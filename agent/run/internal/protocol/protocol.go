@@ -25,7 +25,7 @@ const (
 	Hello   = "hello"   // first; answered with the Page
 	Open    = "open"    // collective: a manager
 	Reserve = "reserve" // answered with a manager's staging memory
-	Save    = "save"    // collective: answered with Begun, Released and the outcome
+	Save    = "save"    // collective: answered with Released and the outcome
 	Need    = "need"    // a newer snapshot waits for the staging memory
 	Restore = "restore" // collective: answered with an Offer and Chunks for each checkpoint tried
 	Want    = "want"    // answers an Offer
@@ -39,7 +39,6 @@ const (
 // What an agent sends.
 const (
 	Done     = "done" // the last answer to a request
-	Begun    = "begun"
 	Released = "released"
 	Offered  = "offer"
 	Chunk    = "chunk"
@@ -72,6 +71,7 @@ type Request struct {
 	// Source is a REF to restore from without a manager.
 	Source string `json:"source"`
 	Finite bool   `json:"finite"`
+	Verify bool   `json:"verify"` // check all of a checkpoint before offering it
 	// Sources holds, for each tensor of a Want's State, the offered tensor that fills it.
 	Sources []int `json:"sources"`
 }
