@@ -79,8 +79,8 @@ func (b buffers) shared() int {
 }
 
 // totalsSize is the number of int64 that the devices sum at the end of a step: the loss, the
-// squared norm, and each one's pace.
-func (p *Plan) totalsSize() int { return 2*exact.Size + p.Mesh.Size() }
+// squared norm, the wait for data, and each one's pace.
+func (p *Plan) totalsSize() int { return 2*exact.Size + 1 + p.Mesh.Size() }
 
 // SharedBytes returns the collectives' memory that the largest device needs.
 func (p *Plan) SharedBytes() int {

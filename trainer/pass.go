@@ -22,8 +22,9 @@ func (p *Plan) firstTrained(stages []model.Stage) int {
 // forward runs the first half of a round: this rank's micro-batch, if it has one, and everyone's
 // communication.
 func (r *Replica) forward(s *State, loader *data.Loader, d deal, round int, eval bool) error {
+	asked := time.Now()
 	tokens, features, err := loader.Next()
-	if err != nil {
+	if r.waited += time.Since(asked); err != nil {
 		return err
 	}
 	first, samples := d.hand(round, r.rank)

@@ -27,6 +27,8 @@ type Position struct {
 type Result struct {
 	Position
 	Loss, GradNorm float64
+	// DataWait is how long the ranks waited for samples, on average.
+	DataWait time.Duration
 	// Pace holds, by rank, the nanoseconds of computing per sample, or zero for an idle rank.
 	// It is valid until the next step.
 	Pace []int64
@@ -46,7 +48,8 @@ type Replica struct {
 	loader   *data.Loader
 	at       Position
 	batch    model.Batch
-	busy     time.Duration
+	busy     time.Duration // computing, in this step
+	waited   time.Duration // for samples
 	// filled lists the states that are known to hold the frozen weights.
 	filled []*State
 }
@@ -87,10 +90,11 @@ func (r *Replica) Stop() {
 func (r *Replica) Step(next, current *State) (Result, error) {
 	p, x := r.plan, r.exchange
 	clear(x.totals)
-	loss, squares, pace := (*exact.Sum)(x.totals), (*exact.Sum)(x.totals[exact.Size:]), x.totals[2*exact.Size:]
+	loss, squares := (*exact.Sum)(x.totals), (*exact.Sum)(x.totals[exact.Size:])
+	waited, pace := &x.totals[2*exact.Size], x.totals[2*exact.Size+1:]
 
 	x.forget()
-	r.busy, x.summing = 0, 0
+	r.busy, r.waited, x.summing = 0, 0, 0
 	samples := 0
 	for round := range p.step().rounds() {
 		if err := r.forward(current, r.loader, p.step(), round, false); err != nil {
@@ -105,14 +109,18 @@ func (r *Replica) Step(next, current *State) (Result, error) {
 	if err := x.settle(); err != nil {
 		return Result{}, err
 	}
-	pace[r.rank] = int64(r.busy-x.summing) / int64(max(1, samples))
+	*waited, pace[r.rank] = int64(r.waited), int64(r.busy-x.summing)/int64(max(1, samples))
 
 	r.addSquares(squares)
 	if err := collectives.AllReduce(x.world, x.totals, collectives.Sum); err != nil {
 		return Result{}, err
 	}
 	tokens := float64(p.Job.Train.Batch) * float64(p.Model.Sample().Targets)
-	result := Result{Position{r.at.Step + 1, r.at.Updates, r.at.Skipped}, loss.Value() / tokens, math.Sqrt(squares.Value()) / tokens, pace}
+	result := Result{
+		Position: r.at, Loss: loss.Value() / tokens, GradNorm: math.Sqrt(squares.Value()) / tokens,
+		DataWait: time.Duration(*waited / int64(len(pace))), Pace: pace,
+	}
+	result.Step++
 	if result.Finite() {
 		if err := x.data.Gather(x.share); err != nil {
 			return Result{}, err

@@ -66,6 +66,8 @@ type Step struct {
 	GradNorm Number  `json:"grad_norm"`
 	Seconds  float64 `json:"seconds"`
 	Tokens   int64   `json:"tokens,omitempty"`
+	// DataSeconds is the part of Seconds that the devices, on average, waited for samples.
+	DataSeconds float64 `json:"data_seconds,omitempty"`
 	// Skipped says that the loss or gradient was not finite, and the state is unchanged.
 	Skipped bool `json:"skipped,omitempty"`
 }

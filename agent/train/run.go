@@ -139,7 +139,7 @@ func (r *run) stepped(s *seat, m protocol.Stepped) {
 	r.host.Session.SetProgress(r.progress)
 	r.host.Emit(event.Step{
 		Step: done.At.Step, Loss: event.Number(done.Loss), GradNorm: event.Number(done.GradNorm), Seconds: done.Took.Seconds(),
-		Tokens: int64(r.job.Train.Batch) * int64(r.plan.Model.Sample().Targets), Skipped: done.Skipped,
+		Tokens: int64(r.job.Train.Batch) * int64(r.plan.Model.Sample().Targets), Skipped: done.Skipped, DataSeconds: done.DataWait.Seconds(),
 	})
 	if rank, ratio, slow := r.pace.observe(done.Took, done.Pace); slow {
 		r.host.Warnf("rank %d is slow: it computes for %.1f times as long as the others, which wait for it", rank, ratio)

@@ -31,6 +31,8 @@ type Event struct {
 	Seconds  float64
 	Skipped  bool
 
+	DataSeconds float64 `json:"data_seconds"`
+
 	Workers    []event.Worker
 	Hosts      int
 	Mesh, From string

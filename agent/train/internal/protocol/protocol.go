@@ -96,7 +96,7 @@ type (
 		Buffer         int
 		Loss, GradNorm float64
 		Skipped        bool
-		Took           time.Duration
+		Took, DataWait time.Duration
 		Pace           []int64  // now and then, each rank's mean
 		Validation     *float64 // the agent's note of a later Validated
 	}

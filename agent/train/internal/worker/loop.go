@@ -69,7 +69,8 @@ func (g *generation) train(m protocol.Begin) error {
 		}
 		at = result.Position
 		report := protocol.Stepped{
-			At: at, Buffer: current, Loss: result.Loss, GradNorm: result.GradNorm, Skipped: !result.Finite(), Took: time.Since(start),
+			At: at, Buffer: current, Loss: result.Loss, GradNorm: result.GradNorm, Skipped: !result.Finite(),
+			Took: time.Since(start), DataWait: result.DataWait,
 		}
 		for rank, nanoseconds := range result.Pace {
 			pace[rank] += nanoseconds / paceWindow
