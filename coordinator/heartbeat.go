@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -35,6 +36,7 @@ func (s *Session) heartbeat(ctx context.Context, wait bool) error {
 		Progress:   s.progress.message(),
 		Lines:      s.lines[:min(len(s.lines), linesPerHeartbeat)],
 		FirstLine:  s.firstLine,
+		Replying:   slices.Clone(s.replying),
 	}
 	if wait && len(s.lines) <= linesPerHeartbeat {
 		request.Version = s.version
@@ -48,6 +50,9 @@ func (s *Session) heartbeat(ctx context.Context, wait bool) error {
 	defer s.mu.Unlock()
 	if sent := request.FirstLine + uint64(len(request.Lines)); sent > s.firstLine {
 		s.lines, s.firstLine = s.lines[sent-s.firstLine:], sent
+	}
+	if wait {
+		s.takeQuestions(ctx, response.Questions)
 	}
 	switch view := response.View; {
 	case view.GetEnd().GetMayRejoin():

@@ -39,6 +39,9 @@ type JoinOptions struct {
 	Ranks       int    // how many ranks or cores the host brings
 	Essential   bool   // a notice to this host stops the whole job: set it where the coordinator is embedded
 
+	// Responder replies to the questions of Client.Ask. Without one, they are refused.
+	Responder Responder
+
 	// The rest is taken from the first host to join.
 
 	// MaxRestarts is how many failures in a row the job survives; negative for none.
@@ -99,6 +102,6 @@ func (c *Client) Join(ctx context.Context, options JoinOptions) (*Session, error
 		if err != nil {
 			return nil, fmt.Errorf("join job %q: %w", options.Job, err)
 		}
-		return newSession(c, request, joined.JobId), nil
+		return newSession(c, request, joined.JobId, options.Responder), nil
 	}
 }

@@ -38,6 +38,7 @@ var held = map[string]time.Duration{
 	pb.HostService_Join_FullMethodName:           wire.Hold,
 	pb.HostService_Heartbeat_FullMethodName:      wire.Hold,
 	pb.HostService_Collect_FullMethodName:        wire.Hold,
+	pb.JobService_Ask_FullMethodName:             wire.Hold,
 	pb.JobService_GetLogs_FullMethodName:         wire.Hold,
 	pb.JobService_ListCheckpoints_FullMethodName: wire.Hold,
 }

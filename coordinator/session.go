@@ -46,9 +46,12 @@ type Session struct {
 	progress  Progress
 	lines     []*pb.LogLine // not yet delivered
 	firstLine uint64
+	replying  []string // the ids of questions
+
+	responder Responder
 }
 
-func newSession(c *Client, join *pb.JoinRequest, jobID uint64) *Session {
+func newSession(c *Client, join *pb.JoinRequest, jobID uint64, responder Responder) *Session {
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Session{
 		client:  c,
@@ -58,6 +61,8 @@ func newSession(c *Client, join *pb.JoinRequest, jobID uint64) *Session {
 		stop:    stop,
 		done:    make(chan struct{}),
 		changed: make(chan struct{}),
+
+		responder: responder,
 	}
 	go func() {
 		defer close(s.done)
@@ -176,6 +181,7 @@ func (s *Session) Log(text string) {
 // It gives up after two seconds; the lease then ends by itself.
 func (s *Session) Close() {
 	s.closed.Do(func() {
+		s.awaitReplies()
 		s.stop()
 		if <-s.done; !s.lost {
 			ctx, cancel := context.WithTimeout(context.Background(), leaveTimeout)

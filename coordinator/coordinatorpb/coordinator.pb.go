@@ -1138,7 +1138,9 @@ type HeartbeatRequest struct {
 	Progress   *Progress  `protobuf:"bytes,4,opt,name=progress,proto3" json:"progress,omitempty"`
 	Lines      []*LogLine `protobuf:"bytes,5,rep,name=lines,proto3" json:"lines,omitempty"`
 	// How many lines the host logged before these, so that repeats can be dropped.
-	FirstLine     uint64 `protobuf:"varint,6,opt,name=first_line,json=firstLine,proto3" json:"first_line,omitempty"`
+	FirstLine uint64 `protobuf:"varint,6,opt,name=first_line,json=firstLine,proto3" json:"first_line,omitempty"`
+	// The ids of the questions that the host is working on.
+	Replying      []string `protobuf:"bytes,7,rep,name=replying,proto3" json:"replying,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1215,10 +1217,18 @@ func (x *HeartbeatRequest) GetFirstLine() uint64 {
 	return 0
 }
 
+func (x *HeartbeatRequest) GetReplying() []string {
+	if x != nil {
+		return x.Replying
+	}
+	return nil
+}
+
 type HeartbeatResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unset if nothing has changed.
-	View          *View `protobuf:"bytes,1,opt,name=view,proto3" json:"view,omitempty"`
+	View          *View       `protobuf:"bytes,1,opt,name=view,proto3" json:"view,omitempty"`
+	Questions     []*Question `protobuf:"bytes,2,rep,name=questions,proto3" json:"questions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1260,6 +1270,312 @@ func (x *HeartbeatResponse) GetView() *View {
 	return nil
 }
 
+func (x *HeartbeatResponse) GetQuestions() []*Question {
+	if x != nil {
+		return x.Questions
+	}
+	return nil
+}
+
+// Question asks a job's hosts for what only they know. The coordinator does not read its body.
+type Question struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unique to the question, and the same in each retry.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Topic         string `protobuf:"bytes,2,opt,name=topic,proto3" json:"topic,omitempty"`
+	Body          []byte `protobuf:"bytes,3,opt,name=body,proto3" json:"body,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Question) Reset() {
+	*x = Question{}
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Question) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Question) ProtoMessage() {}
+
+func (x *Question) ProtoReflect() protoreflect.Message {
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Question.ProtoReflect.Descriptor instead.
+func (*Question) Descriptor() ([]byte, []int) {
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Question) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Question) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *Question) GetBody() []byte {
+	if x != nil {
+		return x.Body
+	}
+	return nil
+}
+
+type AskRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Question *Question              `protobuf:"bytes,2,opt,name=question,proto3" json:"question,omitempty"`
+	// Ask every member of the generation, not just the first.
+	All           bool `protobuf:"varint,3,opt,name=all,proto3" json:"all,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AskRequest) Reset() {
+	*x = AskRequest{}
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AskRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AskRequest) ProtoMessage() {}
+
+func (x *AskRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AskRequest.ProtoReflect.Descriptor instead.
+func (*AskRequest) Descriptor() ([]byte, []int) {
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *AskRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AskRequest) GetQuestion() *Question {
+	if x != nil {
+		return x.Question
+	}
+	return nil
+}
+
+func (x *AskRequest) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
+type AskResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By member, once none is awaited.
+	Replies [][]byte `protobuf:"bytes,1,rep,name=replies,proto3" json:"replies,omitempty"`
+	// The hosts that have not replied yet: call again.
+	Awaited       []string `protobuf:"bytes,2,rep,name=awaited,proto3" json:"awaited,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AskResponse) Reset() {
+	*x = AskResponse{}
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AskResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AskResponse) ProtoMessage() {}
+
+func (x *AskResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AskResponse.ProtoReflect.Descriptor instead.
+func (*AskResponse) Descriptor() ([]byte, []int) {
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *AskResponse) GetReplies() [][]byte {
+	if x != nil {
+		return x.Replies
+	}
+	return nil
+}
+
+func (x *AskResponse) GetAwaited() []string {
+	if x != nil {
+		return x.Awaited
+	}
+	return nil
+}
+
+type ReplyRequest struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Session    *Session               `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	QuestionId string                 `protobuf:"bytes,2,opt,name=question_id,json=questionId,proto3" json:"question_id,omitempty"`
+	// Where data lies in the reply, and the length of the whole.
+	Offset int64  `protobuf:"varint,3,opt,name=offset,proto3" json:"offset,omitempty"`
+	Size   int64  `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
+	Data   []byte `protobuf:"bytes,5,opt,name=data,proto3" json:"data,omitempty"`
+	// Why there is no reply.
+	Error         string `protobuf:"bytes,6,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplyRequest) Reset() {
+	*x = ReplyRequest{}
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplyRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplyRequest) ProtoMessage() {}
+
+func (x *ReplyRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplyRequest.ProtoReflect.Descriptor instead.
+func (*ReplyRequest) Descriptor() ([]byte, []int) {
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ReplyRequest) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+func (x *ReplyRequest) GetQuestionId() string {
+	if x != nil {
+		return x.QuestionId
+	}
+	return ""
+}
+
+func (x *ReplyRequest) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *ReplyRequest) GetSize() int64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *ReplyRequest) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *ReplyRequest) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+type ReplyResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplyResponse) Reset() {
+	*x = ReplyResponse{}
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplyResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplyResponse) ProtoMessage() {}
+
+func (x *ReplyResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplyResponse.ProtoReflect.Descriptor instead.
+func (*ReplyResponse) Descriptor() ([]byte, []int) {
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{19}
+}
+
 type ReportRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Session    *Session               `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
@@ -1283,7 +1599,7 @@ type ReportRequest struct {
 
 func (x *ReportRequest) Reset() {
 	*x = ReportRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[15]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1295,7 +1611,7 @@ func (x *ReportRequest) String() string {
 func (*ReportRequest) ProtoMessage() {}
 
 func (x *ReportRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[15]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1308,7 +1624,7 @@ func (x *ReportRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportRequest.ProtoReflect.Descriptor instead.
 func (*ReportRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{15}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReportRequest) GetSession() *Session {
@@ -1476,7 +1792,7 @@ type ReportResponse struct {
 
 func (x *ReportResponse) Reset() {
 	*x = ReportResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[16]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1488,7 +1804,7 @@ func (x *ReportResponse) String() string {
 func (*ReportResponse) ProtoMessage() {}
 
 func (x *ReportResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[16]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1501,7 +1817,7 @@ func (x *ReportResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportResponse.ProtoReflect.Descriptor instead.
 func (*ReportResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{16}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{21}
 }
 
 type CollectRequest struct {
@@ -1516,7 +1832,7 @@ type CollectRequest struct {
 
 func (x *CollectRequest) Reset() {
 	*x = CollectRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[17]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1528,7 +1844,7 @@ func (x *CollectRequest) String() string {
 func (*CollectRequest) ProtoMessage() {}
 
 func (x *CollectRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[17]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1541,7 +1857,7 @@ func (x *CollectRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectRequest.ProtoReflect.Descriptor instead.
 func (*CollectRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{17}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CollectRequest) GetSession() *Session {
@@ -1584,7 +1900,7 @@ type CollectResponse struct {
 
 func (x *CollectResponse) Reset() {
 	*x = CollectResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[18]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1596,7 +1912,7 @@ func (x *CollectResponse) String() string {
 func (*CollectResponse) ProtoMessage() {}
 
 func (x *CollectResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[18]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1609,7 +1925,7 @@ func (x *CollectResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectResponse.ProtoReflect.Descriptor instead.
 func (*CollectResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{18}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CollectResponse) GetValues() [][]byte {
@@ -1642,7 +1958,7 @@ type HostStatus struct {
 
 func (x *HostStatus) Reset() {
 	*x = HostStatus{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[19]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1654,7 +1970,7 @@ func (x *HostStatus) String() string {
 func (*HostStatus) ProtoMessage() {}
 
 func (x *HostStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[19]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1667,7 +1983,7 @@ func (x *HostStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostStatus.ProtoReflect.Descriptor instead.
 func (*HostStatus) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{19}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *HostStatus) GetHost() *Host {
@@ -1715,7 +2031,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[20]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1727,7 +2043,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[20]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1740,7 +2056,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{20}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Event) GetTime() *timestamppb.Timestamp {
@@ -1785,7 +2101,7 @@ type Job struct {
 
 func (x *Job) Reset() {
 	*x = Job{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[21]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1797,7 +2113,7 @@ func (x *Job) String() string {
 func (*Job) ProtoMessage() {}
 
 func (x *Job) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[21]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1810,7 +2126,7 @@ func (x *Job) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Job.ProtoReflect.Descriptor instead.
 func (*Job) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{21}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Job) GetId() uint64 {
@@ -1933,7 +2249,7 @@ type ListJobsRequest struct {
 
 func (x *ListJobsRequest) Reset() {
 	*x = ListJobsRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[22]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1945,7 +2261,7 @@ func (x *ListJobsRequest) String() string {
 func (*ListJobsRequest) ProtoMessage() {}
 
 func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[22]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1958,7 +2274,7 @@ func (x *ListJobsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsRequest.ProtoReflect.Descriptor instead.
 func (*ListJobsRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{22}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{27}
 }
 
 type ListJobsResponse struct {
@@ -1970,7 +2286,7 @@ type ListJobsResponse struct {
 
 func (x *ListJobsResponse) Reset() {
 	*x = ListJobsResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[23]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1982,7 +2298,7 @@ func (x *ListJobsResponse) String() string {
 func (*ListJobsResponse) ProtoMessage() {}
 
 func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[23]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1995,7 +2311,7 @@ func (x *ListJobsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListJobsResponse.ProtoReflect.Descriptor instead.
 func (*ListJobsResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{23}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListJobsResponse) GetJobs() []*Job {
@@ -2014,7 +2330,7 @@ type GetJobRequest struct {
 
 func (x *GetJobRequest) Reset() {
 	*x = GetJobRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[24]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2026,7 +2342,7 @@ func (x *GetJobRequest) String() string {
 func (*GetJobRequest) ProtoMessage() {}
 
 func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[24]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2039,7 +2355,7 @@ func (x *GetJobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobRequest.ProtoReflect.Descriptor instead.
 func (*GetJobRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{24}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GetJobRequest) GetName() string {
@@ -2058,7 +2374,7 @@ type GetJobResponse struct {
 
 func (x *GetJobResponse) Reset() {
 	*x = GetJobResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[25]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2070,7 +2386,7 @@ func (x *GetJobResponse) String() string {
 func (*GetJobResponse) ProtoMessage() {}
 
 func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[25]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2083,7 +2399,7 @@ func (x *GetJobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetJobResponse.ProtoReflect.Descriptor instead.
 func (*GetJobResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{25}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GetJobResponse) GetJob() *Job {
@@ -2106,7 +2422,7 @@ type GetLogsRequest struct {
 
 func (x *GetLogsRequest) Reset() {
 	*x = GetLogsRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[26]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2118,7 +2434,7 @@ func (x *GetLogsRequest) String() string {
 func (*GetLogsRequest) ProtoMessage() {}
 
 func (x *GetLogsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[26]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2131,7 +2447,7 @@ func (x *GetLogsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLogsRequest.ProtoReflect.Descriptor instead.
 func (*GetLogsRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{26}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *GetLogsRequest) GetJobId() uint64 {
@@ -2169,7 +2485,7 @@ type GetLogsResponse struct {
 
 func (x *GetLogsResponse) Reset() {
 	*x = GetLogsResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[27]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2181,7 +2497,7 @@ func (x *GetLogsResponse) String() string {
 func (*GetLogsResponse) ProtoMessage() {}
 
 func (x *GetLogsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[27]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2194,7 +2510,7 @@ func (x *GetLogsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetLogsResponse.ProtoReflect.Descriptor instead.
 func (*GetLogsResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{27}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GetLogsResponse) GetLines() []*LogLine {
@@ -2238,7 +2554,7 @@ type SteerRequest struct {
 
 func (x *SteerRequest) Reset() {
 	*x = SteerRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[28]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2250,7 +2566,7 @@ func (x *SteerRequest) String() string {
 func (*SteerRequest) ProtoMessage() {}
 
 func (x *SteerRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[28]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2263,7 +2579,7 @@ func (x *SteerRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SteerRequest.ProtoReflect.Descriptor instead.
 func (*SteerRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{28}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *SteerRequest) GetRequestId() string {
@@ -2298,7 +2614,7 @@ type SteerResponse struct {
 
 func (x *SteerResponse) Reset() {
 	*x = SteerResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[29]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2310,7 +2626,7 @@ func (x *SteerResponse) String() string {
 func (*SteerResponse) ProtoMessage() {}
 
 func (x *SteerResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[29]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2323,7 +2639,7 @@ func (x *SteerResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SteerResponse.ProtoReflect.Descriptor instead.
 func (*SteerResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{29}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *SteerResponse) GetJobId() uint64 {
@@ -2359,7 +2675,7 @@ type Checkpoint struct {
 
 func (x *Checkpoint) Reset() {
 	*x = Checkpoint{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[30]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2371,7 +2687,7 @@ func (x *Checkpoint) String() string {
 func (*Checkpoint) ProtoMessage() {}
 
 func (x *Checkpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[30]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2384,7 +2700,7 @@ func (x *Checkpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
 func (*Checkpoint) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{30}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Checkpoint) GetUrl() string {
@@ -2460,7 +2776,7 @@ type UpdateCatalogRequest struct {
 
 func (x *UpdateCatalogRequest) Reset() {
 	*x = UpdateCatalogRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[31]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2472,7 +2788,7 @@ func (x *UpdateCatalogRequest) String() string {
 func (*UpdateCatalogRequest) ProtoMessage() {}
 
 func (x *UpdateCatalogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[31]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2485,7 +2801,7 @@ func (x *UpdateCatalogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateCatalogRequest.ProtoReflect.Descriptor instead.
 func (*UpdateCatalogRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{31}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *UpdateCatalogRequest) GetRequestId() string {
@@ -2538,7 +2854,7 @@ type UpdateCatalogResponse struct {
 
 func (x *UpdateCatalogResponse) Reset() {
 	*x = UpdateCatalogResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[32]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2550,7 +2866,7 @@ func (x *UpdateCatalogResponse) String() string {
 func (*UpdateCatalogResponse) ProtoMessage() {}
 
 func (x *UpdateCatalogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[32]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2563,7 +2879,7 @@ func (x *UpdateCatalogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateCatalogResponse.ProtoReflect.Descriptor instead.
 func (*UpdateCatalogResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{32}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{37}
 }
 
 type ListCheckpointsRequest struct {
@@ -2581,7 +2897,7 @@ type ListCheckpointsRequest struct {
 
 func (x *ListCheckpointsRequest) Reset() {
 	*x = ListCheckpointsRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[33]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2593,7 +2909,7 @@ func (x *ListCheckpointsRequest) String() string {
 func (*ListCheckpointsRequest) ProtoMessage() {}
 
 func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[33]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2606,7 +2922,7 @@ func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsRequest.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{33}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ListCheckpointsRequest) GetJob() string {
@@ -2648,7 +2964,7 @@ type ListCheckpointsResponse struct {
 
 func (x *ListCheckpointsResponse) Reset() {
 	*x = ListCheckpointsResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[34]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2660,7 +2976,7 @@ func (x *ListCheckpointsResponse) String() string {
 func (*ListCheckpointsResponse) ProtoMessage() {}
 
 func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[34]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2673,7 +2989,7 @@ func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsResponse.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{34}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ListCheckpointsResponse) GetCheckpoints() []*Checkpoint {
@@ -2701,7 +3017,7 @@ type Member struct {
 
 func (x *Member) Reset() {
 	*x = Member{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[35]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2713,7 +3029,7 @@ func (x *Member) String() string {
 func (*Member) ProtoMessage() {}
 
 func (x *Member) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[35]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2726,7 +3042,7 @@ func (x *Member) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Member.ProtoReflect.Descriptor instead.
 func (*Member) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{35}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Member) GetAddress() string {
@@ -2758,7 +3074,7 @@ type PingRequest struct {
 
 func (x *PingRequest) Reset() {
 	*x = PingRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[36]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2770,7 +3086,7 @@ func (x *PingRequest) String() string {
 func (*PingRequest) ProtoMessage() {}
 
 func (x *PingRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[36]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2783,18 +3099,20 @@ func (x *PingRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PingRequest.ProtoReflect.Descriptor instead.
 func (*PingRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{36}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{41}
 }
 
 type PingResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The leader's clock.
+	Time          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PingResponse) Reset() {
 	*x = PingResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[37]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2806,7 +3124,7 @@ func (x *PingResponse) String() string {
 func (*PingResponse) ProtoMessage() {}
 
 func (x *PingResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[37]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2819,7 +3137,14 @@ func (x *PingResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PingResponse.ProtoReflect.Descriptor instead.
 func (*PingResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{37}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *PingResponse) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
 }
 
 type GetClusterRequest struct {
@@ -2830,7 +3155,7 @@ type GetClusterRequest struct {
 
 func (x *GetClusterRequest) Reset() {
 	*x = GetClusterRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[38]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2842,7 +3167,7 @@ func (x *GetClusterRequest) String() string {
 func (*GetClusterRequest) ProtoMessage() {}
 
 func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[38]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2855,7 +3180,7 @@ func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{38}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{43}
 }
 
 type GetClusterResponse struct {
@@ -2869,7 +3194,7 @@ type GetClusterResponse struct {
 
 func (x *GetClusterResponse) Reset() {
 	*x = GetClusterResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[39]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2881,7 +3206,7 @@ func (x *GetClusterResponse) String() string {
 func (*GetClusterResponse) ProtoMessage() {}
 
 func (x *GetClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[39]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2894,7 +3219,7 @@ func (x *GetClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterResponse.ProtoReflect.Descriptor instead.
 func (*GetClusterResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{39}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *GetClusterResponse) GetMembers() []*Member {
@@ -2927,7 +3252,7 @@ type AddMemberRequest struct {
 
 func (x *AddMemberRequest) Reset() {
 	*x = AddMemberRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[40]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2939,7 +3264,7 @@ func (x *AddMemberRequest) String() string {
 func (*AddMemberRequest) ProtoMessage() {}
 
 func (x *AddMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[40]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2952,7 +3277,7 @@ func (x *AddMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddMemberRequest.ProtoReflect.Descriptor instead.
 func (*AddMemberRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{40}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *AddMemberRequest) GetAddress() string {
@@ -2970,7 +3295,7 @@ type AddMemberResponse struct {
 
 func (x *AddMemberResponse) Reset() {
 	*x = AddMemberResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[41]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2982,7 +3307,7 @@ func (x *AddMemberResponse) String() string {
 func (*AddMemberResponse) ProtoMessage() {}
 
 func (x *AddMemberResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[41]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2995,7 +3320,7 @@ func (x *AddMemberResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddMemberResponse.ProtoReflect.Descriptor instead.
 func (*AddMemberResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{41}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{46}
 }
 
 type RemoveMemberRequest struct {
@@ -3007,7 +3332,7 @@ type RemoveMemberRequest struct {
 
 func (x *RemoveMemberRequest) Reset() {
 	*x = RemoveMemberRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[42]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3019,7 +3344,7 @@ func (x *RemoveMemberRequest) String() string {
 func (*RemoveMemberRequest) ProtoMessage() {}
 
 func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[42]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3032,7 +3357,7 @@ func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMemberRequest.ProtoReflect.Descriptor instead.
 func (*RemoveMemberRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{42}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *RemoveMemberRequest) GetAddress() string {
@@ -3050,7 +3375,7 @@ type RemoveMemberResponse struct {
 
 func (x *RemoveMemberResponse) Reset() {
 	*x = RemoveMemberResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[43]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3062,7 +3387,7 @@ func (x *RemoveMemberResponse) String() string {
 func (*RemoveMemberResponse) ProtoMessage() {}
 
 func (x *RemoveMemberResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[43]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3075,7 +3400,7 @@ func (x *RemoveMemberResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMemberResponse.ProtoReflect.Descriptor instead.
 func (*RemoveMemberResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{43}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{48}
 }
 
 type SnapshotRequest struct {
@@ -3086,7 +3411,7 @@ type SnapshotRequest struct {
 
 func (x *SnapshotRequest) Reset() {
 	*x = SnapshotRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[44]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3098,7 +3423,7 @@ func (x *SnapshotRequest) String() string {
 func (*SnapshotRequest) ProtoMessage() {}
 
 func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[44]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3111,7 +3436,7 @@ func (x *SnapshotRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotRequest.ProtoReflect.Descriptor instead.
 func (*SnapshotRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{44}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{49}
 }
 
 type SnapshotResponse struct {
@@ -3122,7 +3447,7 @@ type SnapshotResponse struct {
 
 func (x *SnapshotResponse) Reset() {
 	*x = SnapshotResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[45]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3134,7 +3459,7 @@ func (x *SnapshotResponse) String() string {
 func (*SnapshotResponse) ProtoMessage() {}
 
 func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[45]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3147,7 +3472,7 @@ func (x *SnapshotResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SnapshotResponse.ProtoReflect.Descriptor instead.
 func (*SnapshotResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{45}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{50}
 }
 
 type BackupRequest struct {
@@ -3158,7 +3483,7 @@ type BackupRequest struct {
 
 func (x *BackupRequest) Reset() {
 	*x = BackupRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[46]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3170,7 +3495,7 @@ func (x *BackupRequest) String() string {
 func (*BackupRequest) ProtoMessage() {}
 
 func (x *BackupRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[46]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3183,7 +3508,7 @@ func (x *BackupRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRequest.ProtoReflect.Descriptor instead.
 func (*BackupRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{46}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{51}
 }
 
 type BackupResponse struct {
@@ -3195,7 +3520,7 @@ type BackupResponse struct {
 
 func (x *BackupResponse) Reset() {
 	*x = BackupResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[47]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3207,7 +3532,7 @@ func (x *BackupResponse) String() string {
 func (*BackupResponse) ProtoMessage() {}
 
 func (x *BackupResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[47]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3220,7 +3545,7 @@ func (x *BackupResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupResponse.ProtoReflect.Descriptor instead.
 func (*BackupResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{47}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *BackupResponse) GetData() []byte {
@@ -3240,7 +3565,7 @@ type RestoreRequest struct {
 
 func (x *RestoreRequest) Reset() {
 	*x = RestoreRequest{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[48]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3252,7 +3577,7 @@ func (x *RestoreRequest) String() string {
 func (*RestoreRequest) ProtoMessage() {}
 
 func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[48]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3265,7 +3590,7 @@ func (x *RestoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreRequest.ProtoReflect.Descriptor instead.
 func (*RestoreRequest) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{48}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *RestoreRequest) GetData() []byte {
@@ -3283,7 +3608,7 @@ type RestoreResponse struct {
 
 func (x *RestoreResponse) Reset() {
 	*x = RestoreResponse{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[49]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3295,7 +3620,7 @@ func (x *RestoreResponse) String() string {
 func (*RestoreResponse) ProtoMessage() {}
 
 func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[49]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3308,7 +3633,7 @@ func (x *RestoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreResponse.ProtoReflect.Descriptor instead.
 func (*RestoreResponse) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{49}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{54}
 }
 
 // Put gives this host's value, of up to 256 KiB, under a key that is unique in the generation.
@@ -3323,7 +3648,7 @@ type ReportRequest_Put struct {
 
 func (x *ReportRequest_Put) Reset() {
 	*x = ReportRequest_Put{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[51]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3335,7 +3660,7 @@ func (x *ReportRequest_Put) String() string {
 func (*ReportRequest_Put) ProtoMessage() {}
 
 func (x *ReportRequest_Put) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[51]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3348,7 +3673,7 @@ func (x *ReportRequest_Put) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportRequest_Put.ProtoReflect.Descriptor instead.
 func (*ReportRequest_Put) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{15, 0}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{20, 0}
 }
 
 func (x *ReportRequest_Put) GetKey() string {
@@ -3383,7 +3708,7 @@ type ReportRequest_Answer struct {
 
 func (x *ReportRequest_Answer) Reset() {
 	*x = ReportRequest_Answer{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[52]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3395,7 +3720,7 @@ func (x *ReportRequest_Answer) String() string {
 func (*ReportRequest_Answer) ProtoMessage() {}
 
 func (x *ReportRequest_Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[52]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3408,7 +3733,7 @@ func (x *ReportRequest_Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportRequest_Answer.ProtoReflect.Descriptor instead.
 func (*ReportRequest_Answer) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{15, 1}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{20, 1}
 }
 
 func (x *ReportRequest_Answer) GetRound() uint64 {
@@ -3436,7 +3761,7 @@ type ReportRequest_Fail struct {
 
 func (x *ReportRequest_Fail) Reset() {
 	*x = ReportRequest_Fail{}
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[53]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3448,7 +3773,7 @@ func (x *ReportRequest_Fail) String() string {
 func (*ReportRequest_Fail) ProtoMessage() {}
 
 func (x *ReportRequest_Fail) ProtoReflect() protoreflect.Message {
-	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[53]
+	mi := &file_waypost_coordinator_v1_coordinator_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3461,7 +3786,7 @@ func (x *ReportRequest_Fail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportRequest_Fail.ProtoReflect.Descriptor instead.
 func (*ReportRequest_Fail) Descriptor() ([]byte, []int) {
-	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{15, 2}
+	return file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP(), []int{20, 2}
 }
 
 func (x *ReportRequest_Fail) GetCause() string {
@@ -3559,7 +3884,7 @@ const file_waypost_coordinator_v1_coordinator_proto_rawDesc = "" +
 	"\aLogLine\x12.\n" +
 	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x12\n" +
 	"\x04host\x18\x02 \x01(\tR\x04host\x12\x12\n" +
-	"\x04text\x18\x03 \x01(\tR\x04text\"\x9b\x02\n" +
+	"\x04text\x18\x03 \x01(\tR\x04text\"\xb7\x02\n" +
 	"\x10HeartbeatRequest\x129\n" +
 	"\asession\x18\x01 \x01(\v2\x1f.waypost.coordinator.v1.SessionR\asession\x12\x18\n" +
 	"\aversion\x18\x02 \x01(\x04R\aversion\x12\x1e\n" +
@@ -3569,9 +3894,32 @@ const file_waypost_coordinator_v1_coordinator_proto_rawDesc = "" +
 	"\bprogress\x18\x04 \x01(\v2 .waypost.coordinator.v1.ProgressR\bprogress\x125\n" +
 	"\x05lines\x18\x05 \x03(\v2\x1f.waypost.coordinator.v1.LogLineR\x05lines\x12\x1d\n" +
 	"\n" +
-	"first_line\x18\x06 \x01(\x04R\tfirstLine\"E\n" +
+	"first_line\x18\x06 \x01(\x04R\tfirstLine\x12\x1a\n" +
+	"\breplying\x18\a \x03(\tR\breplying\"\x85\x01\n" +
 	"\x11HeartbeatResponse\x120\n" +
-	"\x04view\x18\x01 \x01(\v2\x1c.waypost.coordinator.v1.ViewR\x04view\"\xe8\x05\n" +
+	"\x04view\x18\x01 \x01(\v2\x1c.waypost.coordinator.v1.ViewR\x04view\x12>\n" +
+	"\tquestions\x18\x02 \x03(\v2 .waypost.coordinator.v1.QuestionR\tquestions\"D\n" +
+	"\bQuestion\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
+	"\x05topic\x18\x02 \x01(\tR\x05topic\x12\x12\n" +
+	"\x04body\x18\x03 \x01(\fR\x04body\"p\n" +
+	"\n" +
+	"AskRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12<\n" +
+	"\bquestion\x18\x02 \x01(\v2 .waypost.coordinator.v1.QuestionR\bquestion\x12\x10\n" +
+	"\x03all\x18\x03 \x01(\bR\x03all\"A\n" +
+	"\vAskResponse\x12\x18\n" +
+	"\areplies\x18\x01 \x03(\fR\areplies\x12\x18\n" +
+	"\aawaited\x18\x02 \x03(\tR\aawaited\"\xc0\x01\n" +
+	"\fReplyRequest\x129\n" +
+	"\asession\x18\x01 \x01(\v2\x1f.waypost.coordinator.v1.SessionR\asession\x12\x1f\n" +
+	"\vquestion_id\x18\x02 \x01(\tR\n" +
+	"questionId\x12\x16\n" +
+	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x12\n" +
+	"\x04size\x18\x04 \x01(\x03R\x04size\x12\x12\n" +
+	"\x04data\x18\x05 \x01(\fR\x04data\x12\x14\n" +
+	"\x05error\x18\x06 \x01(\tR\x05error\"\x0f\n" +
+	"\rReplyResponse\"\xe8\x05\n" +
 	"\rReportRequest\x129\n" +
 	"\asession\x18\x01 \x01(\v2\x1f.waypost.coordinator.v1.SessionR\asession\x12\x1e\n" +
 	"\n" +
@@ -3697,8 +4045,9 @@ const file_waypost_coordinator_v1_coordinator_proto_rawDesc = "" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\bR\x06leader\x12\x1c\n" +
 	"\treachable\x18\x03 \x01(\bR\treachable\"\r\n" +
-	"\vPingRequest\"\x0e\n" +
-	"\fPingResponse\"\x13\n" +
+	"\vPingRequest\">\n" +
+	"\fPingResponse\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\x13\n" +
 	"\x11GetClusterRequest\"\x87\x01\n" +
 	"\x12GetClusterResponse\x128\n" +
 	"\amembers\x18\x01 \x03(\v2\x1e.waypost.coordinator.v1.MemberR\amembers\x12\x12\n" +
@@ -3734,18 +4083,20 @@ const file_waypost_coordinator_v1_coordinator_proto_rawDesc = "" +
 	"\x13PATTERN_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0ePATTERN_GATHER\x10\x01\x12\x15\n" +
 	"\x11PATTERN_BROADCAST\x10\x02\x12\x0f\n" +
-	"\vPATTERN_ALL\x10\x032\xf7\x02\n" +
+	"\vPATTERN_ALL\x10\x032\xcd\x03\n" +
 	"\vHostService\x12Q\n" +
 	"\x04Join\x12#.waypost.coordinator.v1.JoinRequest\x1a$.waypost.coordinator.v1.JoinResponse\x12`\n" +
 	"\tHeartbeat\x12(.waypost.coordinator.v1.HeartbeatRequest\x1a).waypost.coordinator.v1.HeartbeatResponse\x12W\n" +
 	"\x06Report\x12%.waypost.coordinator.v1.ReportRequest\x1a&.waypost.coordinator.v1.ReportResponse\x12Z\n" +
-	"\aCollect\x12&.waypost.coordinator.v1.CollectRequest\x1a'.waypost.coordinator.v1.CollectResponse2\xd8\x04\n" +
+	"\aCollect\x12&.waypost.coordinator.v1.CollectRequest\x1a'.waypost.coordinator.v1.CollectResponse\x12T\n" +
+	"\x05Reply\x12$.waypost.coordinator.v1.ReplyRequest\x1a%.waypost.coordinator.v1.ReplyResponse2\xa8\x05\n" +
 	"\n" +
 	"JobService\x12]\n" +
 	"\bListJobs\x12'.waypost.coordinator.v1.ListJobsRequest\x1a(.waypost.coordinator.v1.ListJobsResponse\x12W\n" +
 	"\x06GetJob\x12%.waypost.coordinator.v1.GetJobRequest\x1a&.waypost.coordinator.v1.GetJobResponse\x12Z\n" +
 	"\aGetLogs\x12&.waypost.coordinator.v1.GetLogsRequest\x1a'.waypost.coordinator.v1.GetLogsResponse\x12T\n" +
-	"\x05Steer\x12$.waypost.coordinator.v1.SteerRequest\x1a%.waypost.coordinator.v1.SteerResponse\x12l\n" +
+	"\x05Steer\x12$.waypost.coordinator.v1.SteerRequest\x1a%.waypost.coordinator.v1.SteerResponse\x12N\n" +
+	"\x03Ask\x12\".waypost.coordinator.v1.AskRequest\x1a#.waypost.coordinator.v1.AskResponse\x12l\n" +
 	"\rUpdateCatalog\x12,.waypost.coordinator.v1.UpdateCatalogRequest\x1a-.waypost.coordinator.v1.UpdateCatalogResponse\x12r\n" +
 	"\x0fListCheckpoints\x12..waypost.coordinator.v1.ListCheckpointsRequest\x1a/.waypost.coordinator.v1.ListCheckpointsResponse2\xab\x05\n" +
 	"\x0eClusterService\x12Q\n" +
@@ -3771,7 +4122,7 @@ func file_waypost_coordinator_v1_coordinator_proto_rawDescGZIP() []byte {
 }
 
 var file_waypost_coordinator_v1_coordinator_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_waypost_coordinator_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
+var file_waypost_coordinator_v1_coordinator_proto_msgTypes = make([]protoimpl.MessageInfo, 59)
 var file_waypost_coordinator_v1_coordinator_proto_goTypes = []any{
 	(Action)(0),                     // 0: waypost.coordinator.v1.Action
 	(Outcome)(0),                    // 1: waypost.coordinator.v1.Outcome
@@ -3791,58 +4142,63 @@ var file_waypost_coordinator_v1_coordinator_proto_goTypes = []any{
 	(*LogLine)(nil),                 // 15: waypost.coordinator.v1.LogLine
 	(*HeartbeatRequest)(nil),        // 16: waypost.coordinator.v1.HeartbeatRequest
 	(*HeartbeatResponse)(nil),       // 17: waypost.coordinator.v1.HeartbeatResponse
-	(*ReportRequest)(nil),           // 18: waypost.coordinator.v1.ReportRequest
-	(*ReportResponse)(nil),          // 19: waypost.coordinator.v1.ReportResponse
-	(*CollectRequest)(nil),          // 20: waypost.coordinator.v1.CollectRequest
-	(*CollectResponse)(nil),         // 21: waypost.coordinator.v1.CollectResponse
-	(*HostStatus)(nil),              // 22: waypost.coordinator.v1.HostStatus
-	(*Event)(nil),                   // 23: waypost.coordinator.v1.Event
-	(*Job)(nil),                     // 24: waypost.coordinator.v1.Job
-	(*ListJobsRequest)(nil),         // 25: waypost.coordinator.v1.ListJobsRequest
-	(*ListJobsResponse)(nil),        // 26: waypost.coordinator.v1.ListJobsResponse
-	(*GetJobRequest)(nil),           // 27: waypost.coordinator.v1.GetJobRequest
-	(*GetJobResponse)(nil),          // 28: waypost.coordinator.v1.GetJobResponse
-	(*GetLogsRequest)(nil),          // 29: waypost.coordinator.v1.GetLogsRequest
-	(*GetLogsResponse)(nil),         // 30: waypost.coordinator.v1.GetLogsResponse
-	(*SteerRequest)(nil),            // 31: waypost.coordinator.v1.SteerRequest
-	(*SteerResponse)(nil),           // 32: waypost.coordinator.v1.SteerResponse
-	(*Checkpoint)(nil),              // 33: waypost.coordinator.v1.Checkpoint
-	(*UpdateCatalogRequest)(nil),    // 34: waypost.coordinator.v1.UpdateCatalogRequest
-	(*UpdateCatalogResponse)(nil),   // 35: waypost.coordinator.v1.UpdateCatalogResponse
-	(*ListCheckpointsRequest)(nil),  // 36: waypost.coordinator.v1.ListCheckpointsRequest
-	(*ListCheckpointsResponse)(nil), // 37: waypost.coordinator.v1.ListCheckpointsResponse
-	(*Member)(nil),                  // 38: waypost.coordinator.v1.Member
-	(*PingRequest)(nil),             // 39: waypost.coordinator.v1.PingRequest
-	(*PingResponse)(nil),            // 40: waypost.coordinator.v1.PingResponse
-	(*GetClusterRequest)(nil),       // 41: waypost.coordinator.v1.GetClusterRequest
-	(*GetClusterResponse)(nil),      // 42: waypost.coordinator.v1.GetClusterResponse
-	(*AddMemberRequest)(nil),        // 43: waypost.coordinator.v1.AddMemberRequest
-	(*AddMemberResponse)(nil),       // 44: waypost.coordinator.v1.AddMemberResponse
-	(*RemoveMemberRequest)(nil),     // 45: waypost.coordinator.v1.RemoveMemberRequest
-	(*RemoveMemberResponse)(nil),    // 46: waypost.coordinator.v1.RemoveMemberResponse
-	(*SnapshotRequest)(nil),         // 47: waypost.coordinator.v1.SnapshotRequest
-	(*SnapshotResponse)(nil),        // 48: waypost.coordinator.v1.SnapshotResponse
-	(*BackupRequest)(nil),           // 49: waypost.coordinator.v1.BackupRequest
-	(*BackupResponse)(nil),          // 50: waypost.coordinator.v1.BackupResponse
-	(*RestoreRequest)(nil),          // 51: waypost.coordinator.v1.RestoreRequest
-	(*RestoreResponse)(nil),         // 52: waypost.coordinator.v1.RestoreResponse
-	nil,                             // 53: waypost.coordinator.v1.Spec.SettingsEntry
-	(*ReportRequest_Put)(nil),       // 54: waypost.coordinator.v1.ReportRequest.Put
-	(*ReportRequest_Answer)(nil),    // 55: waypost.coordinator.v1.ReportRequest.Answer
-	(*ReportRequest_Fail)(nil),      // 56: waypost.coordinator.v1.ReportRequest.Fail
-	(*durationpb.Duration)(nil),     // 57: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 58: google.protobuf.Timestamp
+	(*Question)(nil),                // 18: waypost.coordinator.v1.Question
+	(*AskRequest)(nil),              // 19: waypost.coordinator.v1.AskRequest
+	(*AskResponse)(nil),             // 20: waypost.coordinator.v1.AskResponse
+	(*ReplyRequest)(nil),            // 21: waypost.coordinator.v1.ReplyRequest
+	(*ReplyResponse)(nil),           // 22: waypost.coordinator.v1.ReplyResponse
+	(*ReportRequest)(nil),           // 23: waypost.coordinator.v1.ReportRequest
+	(*ReportResponse)(nil),          // 24: waypost.coordinator.v1.ReportResponse
+	(*CollectRequest)(nil),          // 25: waypost.coordinator.v1.CollectRequest
+	(*CollectResponse)(nil),         // 26: waypost.coordinator.v1.CollectResponse
+	(*HostStatus)(nil),              // 27: waypost.coordinator.v1.HostStatus
+	(*Event)(nil),                   // 28: waypost.coordinator.v1.Event
+	(*Job)(nil),                     // 29: waypost.coordinator.v1.Job
+	(*ListJobsRequest)(nil),         // 30: waypost.coordinator.v1.ListJobsRequest
+	(*ListJobsResponse)(nil),        // 31: waypost.coordinator.v1.ListJobsResponse
+	(*GetJobRequest)(nil),           // 32: waypost.coordinator.v1.GetJobRequest
+	(*GetJobResponse)(nil),          // 33: waypost.coordinator.v1.GetJobResponse
+	(*GetLogsRequest)(nil),          // 34: waypost.coordinator.v1.GetLogsRequest
+	(*GetLogsResponse)(nil),         // 35: waypost.coordinator.v1.GetLogsResponse
+	(*SteerRequest)(nil),            // 36: waypost.coordinator.v1.SteerRequest
+	(*SteerResponse)(nil),           // 37: waypost.coordinator.v1.SteerResponse
+	(*Checkpoint)(nil),              // 38: waypost.coordinator.v1.Checkpoint
+	(*UpdateCatalogRequest)(nil),    // 39: waypost.coordinator.v1.UpdateCatalogRequest
+	(*UpdateCatalogResponse)(nil),   // 40: waypost.coordinator.v1.UpdateCatalogResponse
+	(*ListCheckpointsRequest)(nil),  // 41: waypost.coordinator.v1.ListCheckpointsRequest
+	(*ListCheckpointsResponse)(nil), // 42: waypost.coordinator.v1.ListCheckpointsResponse
+	(*Member)(nil),                  // 43: waypost.coordinator.v1.Member
+	(*PingRequest)(nil),             // 44: waypost.coordinator.v1.PingRequest
+	(*PingResponse)(nil),            // 45: waypost.coordinator.v1.PingResponse
+	(*GetClusterRequest)(nil),       // 46: waypost.coordinator.v1.GetClusterRequest
+	(*GetClusterResponse)(nil),      // 47: waypost.coordinator.v1.GetClusterResponse
+	(*AddMemberRequest)(nil),        // 48: waypost.coordinator.v1.AddMemberRequest
+	(*AddMemberResponse)(nil),       // 49: waypost.coordinator.v1.AddMemberResponse
+	(*RemoveMemberRequest)(nil),     // 50: waypost.coordinator.v1.RemoveMemberRequest
+	(*RemoveMemberResponse)(nil),    // 51: waypost.coordinator.v1.RemoveMemberResponse
+	(*SnapshotRequest)(nil),         // 52: waypost.coordinator.v1.SnapshotRequest
+	(*SnapshotResponse)(nil),        // 53: waypost.coordinator.v1.SnapshotResponse
+	(*BackupRequest)(nil),           // 54: waypost.coordinator.v1.BackupRequest
+	(*BackupResponse)(nil),          // 55: waypost.coordinator.v1.BackupResponse
+	(*RestoreRequest)(nil),          // 56: waypost.coordinator.v1.RestoreRequest
+	(*RestoreResponse)(nil),         // 57: waypost.coordinator.v1.RestoreResponse
+	nil,                             // 58: waypost.coordinator.v1.Spec.SettingsEntry
+	(*ReportRequest_Put)(nil),       // 59: waypost.coordinator.v1.ReportRequest.Put
+	(*ReportRequest_Answer)(nil),    // 60: waypost.coordinator.v1.ReportRequest.Answer
+	(*ReportRequest_Fail)(nil),      // 61: waypost.coordinator.v1.ReportRequest.Fail
+	(*durationpb.Duration)(nil),     // 62: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 63: google.protobuf.Timestamp
 }
 var file_waypost_coordinator_v1_coordinator_proto_depIdxs = []int32{
-	53, // 0: waypost.coordinator.v1.Spec.settings:type_name -> waypost.coordinator.v1.Spec.SettingsEntry
-	57, // 1: waypost.coordinator.v1.Spec.lease:type_name -> google.protobuf.Duration
-	57, // 2: waypost.coordinator.v1.Spec.start_timeout:type_name -> google.protobuf.Duration
-	57, // 3: waypost.coordinator.v1.Spec.replace_timeout:type_name -> google.protobuf.Duration
-	57, // 4: waypost.coordinator.v1.Spec.answer_timeout:type_name -> google.protobuf.Duration
-	57, // 5: waypost.coordinator.v1.Spec.settle:type_name -> google.protobuf.Duration
+	58, // 0: waypost.coordinator.v1.Spec.settings:type_name -> waypost.coordinator.v1.Spec.SettingsEntry
+	62, // 1: waypost.coordinator.v1.Spec.lease:type_name -> google.protobuf.Duration
+	62, // 2: waypost.coordinator.v1.Spec.start_timeout:type_name -> google.protobuf.Duration
+	62, // 3: waypost.coordinator.v1.Spec.replace_timeout:type_name -> google.protobuf.Duration
+	62, // 4: waypost.coordinator.v1.Spec.answer_timeout:type_name -> google.protobuf.Duration
+	62, // 5: waypost.coordinator.v1.Spec.settle:type_name -> google.protobuf.Duration
 	4,  // 6: waypost.coordinator.v1.Generation.members:type_name -> waypost.coordinator.v1.Host
 	0,  // 7: waypost.coordinator.v1.Round.action:type_name -> waypost.coordinator.v1.Action
-	58, // 8: waypost.coordinator.v1.Notice.deadline:type_name -> google.protobuf.Timestamp
+	63, // 8: waypost.coordinator.v1.Notice.deadline:type_name -> google.protobuf.Timestamp
 	1,  // 9: waypost.coordinator.v1.End.outcome:type_name -> waypost.coordinator.v1.Outcome
 	5,  // 10: waypost.coordinator.v1.View.generation:type_name -> waypost.coordinator.v1.Generation
 	6,  // 11: waypost.coordinator.v1.View.round:type_name -> waypost.coordinator.v1.Round
@@ -3851,79 +4207,87 @@ var file_waypost_coordinator_v1_coordinator_proto_depIdxs = []int32{
 	3,  // 14: waypost.coordinator.v1.JoinRequest.spec:type_name -> waypost.coordinator.v1.Spec
 	4,  // 15: waypost.coordinator.v1.JoinRequest.host:type_name -> waypost.coordinator.v1.Host
 	14, // 16: waypost.coordinator.v1.Progress.workers:type_name -> waypost.coordinator.v1.Worker
-	58, // 17: waypost.coordinator.v1.LogLine.time:type_name -> google.protobuf.Timestamp
+	63, // 17: waypost.coordinator.v1.LogLine.time:type_name -> google.protobuf.Timestamp
 	10, // 18: waypost.coordinator.v1.HeartbeatRequest.session:type_name -> waypost.coordinator.v1.Session
 	13, // 19: waypost.coordinator.v1.HeartbeatRequest.progress:type_name -> waypost.coordinator.v1.Progress
 	15, // 20: waypost.coordinator.v1.HeartbeatRequest.lines:type_name -> waypost.coordinator.v1.LogLine
 	9,  // 21: waypost.coordinator.v1.HeartbeatResponse.view:type_name -> waypost.coordinator.v1.View
-	10, // 22: waypost.coordinator.v1.ReportRequest.session:type_name -> waypost.coordinator.v1.Session
-	7,  // 23: waypost.coordinator.v1.ReportRequest.notice:type_name -> waypost.coordinator.v1.Notice
-	55, // 24: waypost.coordinator.v1.ReportRequest.answer:type_name -> waypost.coordinator.v1.ReportRequest.Answer
-	54, // 25: waypost.coordinator.v1.ReportRequest.put:type_name -> waypost.coordinator.v1.ReportRequest.Put
-	56, // 26: waypost.coordinator.v1.ReportRequest.fail:type_name -> waypost.coordinator.v1.ReportRequest.Fail
-	8,  // 27: waypost.coordinator.v1.ReportRequest.finish:type_name -> waypost.coordinator.v1.End
-	10, // 28: waypost.coordinator.v1.CollectRequest.session:type_name -> waypost.coordinator.v1.Session
-	2,  // 29: waypost.coordinator.v1.CollectRequest.pattern:type_name -> waypost.coordinator.v1.Pattern
-	4,  // 30: waypost.coordinator.v1.HostStatus.host:type_name -> waypost.coordinator.v1.Host
-	7,  // 31: waypost.coordinator.v1.HostStatus.notice:type_name -> waypost.coordinator.v1.Notice
-	13, // 32: waypost.coordinator.v1.HostStatus.progress:type_name -> waypost.coordinator.v1.Progress
-	57, // 33: waypost.coordinator.v1.HostStatus.silent:type_name -> google.protobuf.Duration
-	58, // 34: waypost.coordinator.v1.Event.time:type_name -> google.protobuf.Timestamp
-	58, // 35: waypost.coordinator.v1.Job.started:type_name -> google.protobuf.Timestamp
-	6,  // 36: waypost.coordinator.v1.Job.round:type_name -> waypost.coordinator.v1.Round
-	6,  // 37: waypost.coordinator.v1.Job.last_round:type_name -> waypost.coordinator.v1.Round
-	33, // 38: waypost.coordinator.v1.Job.last_checkpoint:type_name -> waypost.coordinator.v1.Checkpoint
-	8,  // 39: waypost.coordinator.v1.Job.end:type_name -> waypost.coordinator.v1.End
-	22, // 40: waypost.coordinator.v1.Job.hosts:type_name -> waypost.coordinator.v1.HostStatus
-	23, // 41: waypost.coordinator.v1.Job.history:type_name -> waypost.coordinator.v1.Event
-	24, // 42: waypost.coordinator.v1.ListJobsResponse.jobs:type_name -> waypost.coordinator.v1.Job
-	24, // 43: waypost.coordinator.v1.GetJobResponse.job:type_name -> waypost.coordinator.v1.Job
-	15, // 44: waypost.coordinator.v1.GetLogsResponse.lines:type_name -> waypost.coordinator.v1.LogLine
-	0,  // 45: waypost.coordinator.v1.SteerRequest.action:type_name -> waypost.coordinator.v1.Action
-	58, // 46: waypost.coordinator.v1.Checkpoint.time:type_name -> google.protobuf.Timestamp
-	33, // 47: waypost.coordinator.v1.UpdateCatalogRequest.committed:type_name -> waypost.coordinator.v1.Checkpoint
-	33, // 48: waypost.coordinator.v1.ListCheckpointsResponse.checkpoints:type_name -> waypost.coordinator.v1.Checkpoint
-	38, // 49: waypost.coordinator.v1.GetClusterResponse.members:type_name -> waypost.coordinator.v1.Member
-	2,  // 50: waypost.coordinator.v1.ReportRequest.Put.pattern:type_name -> waypost.coordinator.v1.Pattern
-	11, // 51: waypost.coordinator.v1.HostService.Join:input_type -> waypost.coordinator.v1.JoinRequest
-	16, // 52: waypost.coordinator.v1.HostService.Heartbeat:input_type -> waypost.coordinator.v1.HeartbeatRequest
-	18, // 53: waypost.coordinator.v1.HostService.Report:input_type -> waypost.coordinator.v1.ReportRequest
-	20, // 54: waypost.coordinator.v1.HostService.Collect:input_type -> waypost.coordinator.v1.CollectRequest
-	25, // 55: waypost.coordinator.v1.JobService.ListJobs:input_type -> waypost.coordinator.v1.ListJobsRequest
-	27, // 56: waypost.coordinator.v1.JobService.GetJob:input_type -> waypost.coordinator.v1.GetJobRequest
-	29, // 57: waypost.coordinator.v1.JobService.GetLogs:input_type -> waypost.coordinator.v1.GetLogsRequest
-	31, // 58: waypost.coordinator.v1.JobService.Steer:input_type -> waypost.coordinator.v1.SteerRequest
-	34, // 59: waypost.coordinator.v1.JobService.UpdateCatalog:input_type -> waypost.coordinator.v1.UpdateCatalogRequest
-	36, // 60: waypost.coordinator.v1.JobService.ListCheckpoints:input_type -> waypost.coordinator.v1.ListCheckpointsRequest
-	39, // 61: waypost.coordinator.v1.ClusterService.Ping:input_type -> waypost.coordinator.v1.PingRequest
-	41, // 62: waypost.coordinator.v1.ClusterService.GetCluster:input_type -> waypost.coordinator.v1.GetClusterRequest
-	43, // 63: waypost.coordinator.v1.ClusterService.AddMember:input_type -> waypost.coordinator.v1.AddMemberRequest
-	45, // 64: waypost.coordinator.v1.ClusterService.RemoveMember:input_type -> waypost.coordinator.v1.RemoveMemberRequest
-	47, // 65: waypost.coordinator.v1.ClusterService.Snapshot:input_type -> waypost.coordinator.v1.SnapshotRequest
-	49, // 66: waypost.coordinator.v1.ClusterService.Backup:input_type -> waypost.coordinator.v1.BackupRequest
-	51, // 67: waypost.coordinator.v1.ClusterService.Restore:input_type -> waypost.coordinator.v1.RestoreRequest
-	12, // 68: waypost.coordinator.v1.HostService.Join:output_type -> waypost.coordinator.v1.JoinResponse
-	17, // 69: waypost.coordinator.v1.HostService.Heartbeat:output_type -> waypost.coordinator.v1.HeartbeatResponse
-	19, // 70: waypost.coordinator.v1.HostService.Report:output_type -> waypost.coordinator.v1.ReportResponse
-	21, // 71: waypost.coordinator.v1.HostService.Collect:output_type -> waypost.coordinator.v1.CollectResponse
-	26, // 72: waypost.coordinator.v1.JobService.ListJobs:output_type -> waypost.coordinator.v1.ListJobsResponse
-	28, // 73: waypost.coordinator.v1.JobService.GetJob:output_type -> waypost.coordinator.v1.GetJobResponse
-	30, // 74: waypost.coordinator.v1.JobService.GetLogs:output_type -> waypost.coordinator.v1.GetLogsResponse
-	32, // 75: waypost.coordinator.v1.JobService.Steer:output_type -> waypost.coordinator.v1.SteerResponse
-	35, // 76: waypost.coordinator.v1.JobService.UpdateCatalog:output_type -> waypost.coordinator.v1.UpdateCatalogResponse
-	37, // 77: waypost.coordinator.v1.JobService.ListCheckpoints:output_type -> waypost.coordinator.v1.ListCheckpointsResponse
-	40, // 78: waypost.coordinator.v1.ClusterService.Ping:output_type -> waypost.coordinator.v1.PingResponse
-	42, // 79: waypost.coordinator.v1.ClusterService.GetCluster:output_type -> waypost.coordinator.v1.GetClusterResponse
-	44, // 80: waypost.coordinator.v1.ClusterService.AddMember:output_type -> waypost.coordinator.v1.AddMemberResponse
-	46, // 81: waypost.coordinator.v1.ClusterService.RemoveMember:output_type -> waypost.coordinator.v1.RemoveMemberResponse
-	48, // 82: waypost.coordinator.v1.ClusterService.Snapshot:output_type -> waypost.coordinator.v1.SnapshotResponse
-	50, // 83: waypost.coordinator.v1.ClusterService.Backup:output_type -> waypost.coordinator.v1.BackupResponse
-	52, // 84: waypost.coordinator.v1.ClusterService.Restore:output_type -> waypost.coordinator.v1.RestoreResponse
-	68, // [68:85] is the sub-list for method output_type
-	51, // [51:68] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	18, // 22: waypost.coordinator.v1.HeartbeatResponse.questions:type_name -> waypost.coordinator.v1.Question
+	18, // 23: waypost.coordinator.v1.AskRequest.question:type_name -> waypost.coordinator.v1.Question
+	10, // 24: waypost.coordinator.v1.ReplyRequest.session:type_name -> waypost.coordinator.v1.Session
+	10, // 25: waypost.coordinator.v1.ReportRequest.session:type_name -> waypost.coordinator.v1.Session
+	7,  // 26: waypost.coordinator.v1.ReportRequest.notice:type_name -> waypost.coordinator.v1.Notice
+	60, // 27: waypost.coordinator.v1.ReportRequest.answer:type_name -> waypost.coordinator.v1.ReportRequest.Answer
+	59, // 28: waypost.coordinator.v1.ReportRequest.put:type_name -> waypost.coordinator.v1.ReportRequest.Put
+	61, // 29: waypost.coordinator.v1.ReportRequest.fail:type_name -> waypost.coordinator.v1.ReportRequest.Fail
+	8,  // 30: waypost.coordinator.v1.ReportRequest.finish:type_name -> waypost.coordinator.v1.End
+	10, // 31: waypost.coordinator.v1.CollectRequest.session:type_name -> waypost.coordinator.v1.Session
+	2,  // 32: waypost.coordinator.v1.CollectRequest.pattern:type_name -> waypost.coordinator.v1.Pattern
+	4,  // 33: waypost.coordinator.v1.HostStatus.host:type_name -> waypost.coordinator.v1.Host
+	7,  // 34: waypost.coordinator.v1.HostStatus.notice:type_name -> waypost.coordinator.v1.Notice
+	13, // 35: waypost.coordinator.v1.HostStatus.progress:type_name -> waypost.coordinator.v1.Progress
+	62, // 36: waypost.coordinator.v1.HostStatus.silent:type_name -> google.protobuf.Duration
+	63, // 37: waypost.coordinator.v1.Event.time:type_name -> google.protobuf.Timestamp
+	63, // 38: waypost.coordinator.v1.Job.started:type_name -> google.protobuf.Timestamp
+	6,  // 39: waypost.coordinator.v1.Job.round:type_name -> waypost.coordinator.v1.Round
+	6,  // 40: waypost.coordinator.v1.Job.last_round:type_name -> waypost.coordinator.v1.Round
+	38, // 41: waypost.coordinator.v1.Job.last_checkpoint:type_name -> waypost.coordinator.v1.Checkpoint
+	8,  // 42: waypost.coordinator.v1.Job.end:type_name -> waypost.coordinator.v1.End
+	27, // 43: waypost.coordinator.v1.Job.hosts:type_name -> waypost.coordinator.v1.HostStatus
+	28, // 44: waypost.coordinator.v1.Job.history:type_name -> waypost.coordinator.v1.Event
+	29, // 45: waypost.coordinator.v1.ListJobsResponse.jobs:type_name -> waypost.coordinator.v1.Job
+	29, // 46: waypost.coordinator.v1.GetJobResponse.job:type_name -> waypost.coordinator.v1.Job
+	15, // 47: waypost.coordinator.v1.GetLogsResponse.lines:type_name -> waypost.coordinator.v1.LogLine
+	0,  // 48: waypost.coordinator.v1.SteerRequest.action:type_name -> waypost.coordinator.v1.Action
+	63, // 49: waypost.coordinator.v1.Checkpoint.time:type_name -> google.protobuf.Timestamp
+	38, // 50: waypost.coordinator.v1.UpdateCatalogRequest.committed:type_name -> waypost.coordinator.v1.Checkpoint
+	38, // 51: waypost.coordinator.v1.ListCheckpointsResponse.checkpoints:type_name -> waypost.coordinator.v1.Checkpoint
+	63, // 52: waypost.coordinator.v1.PingResponse.time:type_name -> google.protobuf.Timestamp
+	43, // 53: waypost.coordinator.v1.GetClusterResponse.members:type_name -> waypost.coordinator.v1.Member
+	2,  // 54: waypost.coordinator.v1.ReportRequest.Put.pattern:type_name -> waypost.coordinator.v1.Pattern
+	11, // 55: waypost.coordinator.v1.HostService.Join:input_type -> waypost.coordinator.v1.JoinRequest
+	16, // 56: waypost.coordinator.v1.HostService.Heartbeat:input_type -> waypost.coordinator.v1.HeartbeatRequest
+	23, // 57: waypost.coordinator.v1.HostService.Report:input_type -> waypost.coordinator.v1.ReportRequest
+	25, // 58: waypost.coordinator.v1.HostService.Collect:input_type -> waypost.coordinator.v1.CollectRequest
+	21, // 59: waypost.coordinator.v1.HostService.Reply:input_type -> waypost.coordinator.v1.ReplyRequest
+	30, // 60: waypost.coordinator.v1.JobService.ListJobs:input_type -> waypost.coordinator.v1.ListJobsRequest
+	32, // 61: waypost.coordinator.v1.JobService.GetJob:input_type -> waypost.coordinator.v1.GetJobRequest
+	34, // 62: waypost.coordinator.v1.JobService.GetLogs:input_type -> waypost.coordinator.v1.GetLogsRequest
+	36, // 63: waypost.coordinator.v1.JobService.Steer:input_type -> waypost.coordinator.v1.SteerRequest
+	19, // 64: waypost.coordinator.v1.JobService.Ask:input_type -> waypost.coordinator.v1.AskRequest
+	39, // 65: waypost.coordinator.v1.JobService.UpdateCatalog:input_type -> waypost.coordinator.v1.UpdateCatalogRequest
+	41, // 66: waypost.coordinator.v1.JobService.ListCheckpoints:input_type -> waypost.coordinator.v1.ListCheckpointsRequest
+	44, // 67: waypost.coordinator.v1.ClusterService.Ping:input_type -> waypost.coordinator.v1.PingRequest
+	46, // 68: waypost.coordinator.v1.ClusterService.GetCluster:input_type -> waypost.coordinator.v1.GetClusterRequest
+	48, // 69: waypost.coordinator.v1.ClusterService.AddMember:input_type -> waypost.coordinator.v1.AddMemberRequest
+	50, // 70: waypost.coordinator.v1.ClusterService.RemoveMember:input_type -> waypost.coordinator.v1.RemoveMemberRequest
+	52, // 71: waypost.coordinator.v1.ClusterService.Snapshot:input_type -> waypost.coordinator.v1.SnapshotRequest
+	54, // 72: waypost.coordinator.v1.ClusterService.Backup:input_type -> waypost.coordinator.v1.BackupRequest
+	56, // 73: waypost.coordinator.v1.ClusterService.Restore:input_type -> waypost.coordinator.v1.RestoreRequest
+	12, // 74: waypost.coordinator.v1.HostService.Join:output_type -> waypost.coordinator.v1.JoinResponse
+	17, // 75: waypost.coordinator.v1.HostService.Heartbeat:output_type -> waypost.coordinator.v1.HeartbeatResponse
+	24, // 76: waypost.coordinator.v1.HostService.Report:output_type -> waypost.coordinator.v1.ReportResponse
+	26, // 77: waypost.coordinator.v1.HostService.Collect:output_type -> waypost.coordinator.v1.CollectResponse
+	22, // 78: waypost.coordinator.v1.HostService.Reply:output_type -> waypost.coordinator.v1.ReplyResponse
+	31, // 79: waypost.coordinator.v1.JobService.ListJobs:output_type -> waypost.coordinator.v1.ListJobsResponse
+	33, // 80: waypost.coordinator.v1.JobService.GetJob:output_type -> waypost.coordinator.v1.GetJobResponse
+	35, // 81: waypost.coordinator.v1.JobService.GetLogs:output_type -> waypost.coordinator.v1.GetLogsResponse
+	37, // 82: waypost.coordinator.v1.JobService.Steer:output_type -> waypost.coordinator.v1.SteerResponse
+	20, // 83: waypost.coordinator.v1.JobService.Ask:output_type -> waypost.coordinator.v1.AskResponse
+	40, // 84: waypost.coordinator.v1.JobService.UpdateCatalog:output_type -> waypost.coordinator.v1.UpdateCatalogResponse
+	42, // 85: waypost.coordinator.v1.JobService.ListCheckpoints:output_type -> waypost.coordinator.v1.ListCheckpointsResponse
+	45, // 86: waypost.coordinator.v1.ClusterService.Ping:output_type -> waypost.coordinator.v1.PingResponse
+	47, // 87: waypost.coordinator.v1.ClusterService.GetCluster:output_type -> waypost.coordinator.v1.GetClusterResponse
+	49, // 88: waypost.coordinator.v1.ClusterService.AddMember:output_type -> waypost.coordinator.v1.AddMemberResponse
+	51, // 89: waypost.coordinator.v1.ClusterService.RemoveMember:output_type -> waypost.coordinator.v1.RemoveMemberResponse
+	53, // 90: waypost.coordinator.v1.ClusterService.Snapshot:output_type -> waypost.coordinator.v1.SnapshotResponse
+	55, // 91: waypost.coordinator.v1.ClusterService.Backup:output_type -> waypost.coordinator.v1.BackupResponse
+	57, // 92: waypost.coordinator.v1.ClusterService.Restore:output_type -> waypost.coordinator.v1.RestoreResponse
+	74, // [74:93] is the sub-list for method output_type
+	55, // [55:74] is the sub-list for method input_type
+	55, // [55:55] is the sub-list for extension type_name
+	55, // [55:55] is the sub-list for extension extendee
+	0,  // [0:55] is the sub-list for field type_name
 }
 
 func init() { file_waypost_coordinator_v1_coordinator_proto_init() }
@@ -3934,7 +4298,7 @@ func file_waypost_coordinator_v1_coordinator_proto_init() {
 	file_waypost_coordinator_v1_coordinator_proto_msgTypes[1].OneofWrappers = []any{}
 	file_waypost_coordinator_v1_coordinator_proto_msgTypes[3].OneofWrappers = []any{}
 	file_waypost_coordinator_v1_coordinator_proto_msgTypes[10].OneofWrappers = []any{}
-	file_waypost_coordinator_v1_coordinator_proto_msgTypes[15].OneofWrappers = []any{
+	file_waypost_coordinator_v1_coordinator_proto_msgTypes[20].OneofWrappers = []any{
 		(*ReportRequest_Ready)(nil),
 		(*ReportRequest_Leave)(nil),
 		(*ReportRequest_Notice)(nil),
@@ -3944,14 +4308,14 @@ func file_waypost_coordinator_v1_coordinator_proto_init() {
 		(*ReportRequest_Fail_)(nil),
 		(*ReportRequest_Finish)(nil),
 	}
-	file_waypost_coordinator_v1_coordinator_proto_msgTypes[21].OneofWrappers = []any{}
+	file_waypost_coordinator_v1_coordinator_proto_msgTypes[26].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_waypost_coordinator_v1_coordinator_proto_rawDesc), len(file_waypost_coordinator_v1_coordinator_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   54,
+			NumMessages:   59,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

@@ -30,6 +30,7 @@ const (
 	HostService_Heartbeat_FullMethodName = "/waypost.coordinator.v1.HostService/Heartbeat"
 	HostService_Report_FullMethodName    = "/waypost.coordinator.v1.HostService/Report"
 	HostService_Collect_FullMethodName   = "/waypost.coordinator.v1.HostService/Collect"
+	HostService_Reply_FullMethodName     = "/waypost.coordinator.v1.HostService/Reply"
 )
 
 // HostServiceClient is the client API for HostService service.
@@ -48,6 +49,8 @@ type HostServiceClient interface {
 	Report(ctx context.Context, in *ReportRequest, opts ...grpc.CallOption) (*ReportResponse, error)
 	// Collect waits for the values of an exchange.
 	Collect(ctx context.Context, in *CollectRequest, opts ...grpc.CallOption) (*CollectResponse, error)
+	// Reply delivers a piece of this host's reply to a question that a heartbeat returned.
+	Reply(ctx context.Context, in *ReplyRequest, opts ...grpc.CallOption) (*ReplyResponse, error)
 }
 
 type hostServiceClient struct {
@@ -98,6 +101,16 @@ func (c *hostServiceClient) Collect(ctx context.Context, in *CollectRequest, opt
 	return out, nil
 }
 
+func (c *hostServiceClient) Reply(ctx context.Context, in *ReplyRequest, opts ...grpc.CallOption) (*ReplyResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReplyResponse)
+	err := c.cc.Invoke(ctx, HostService_Reply_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // HostServiceServer is the server API for HostService service.
 // All implementations must embed UnimplementedHostServiceServer
 // for forward compatibility.
@@ -114,6 +127,8 @@ type HostServiceServer interface {
 	Report(context.Context, *ReportRequest) (*ReportResponse, error)
 	// Collect waits for the values of an exchange.
 	Collect(context.Context, *CollectRequest) (*CollectResponse, error)
+	// Reply delivers a piece of this host's reply to a question that a heartbeat returned.
+	Reply(context.Context, *ReplyRequest) (*ReplyResponse, error)
 	mustEmbedUnimplementedHostServiceServer()
 }
 
@@ -135,6 +150,9 @@ func (UnimplementedHostServiceServer) Report(context.Context, *ReportRequest) (*
 }
 func (UnimplementedHostServiceServer) Collect(context.Context, *CollectRequest) (*CollectResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Collect not implemented")
+}
+func (UnimplementedHostServiceServer) Reply(context.Context, *ReplyRequest) (*ReplyResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Reply not implemented")
 }
 func (UnimplementedHostServiceServer) mustEmbedUnimplementedHostServiceServer() {}
 func (UnimplementedHostServiceServer) testEmbeddedByValue()                     {}
@@ -229,6 +247,24 @@ func _HostService_Collect_Handler(srv interface{}, ctx context.Context, dec func
 	return interceptor(ctx, in, info, handler)
 }
 
+func _HostService_Reply_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReplyRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(HostServiceServer).Reply(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: HostService_Reply_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(HostServiceServer).Reply(ctx, req.(*ReplyRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // HostService_ServiceDesc is the grpc.ServiceDesc for HostService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -252,6 +288,10 @@ var HostService_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "Collect",
 			Handler:    _HostService_Collect_Handler,
 		},
+		{
+			MethodName: "Reply",
+			Handler:    _HostService_Reply_Handler,
+		},
 	},
 	Streams:  []grpc.StreamDesc{},
 	Metadata: "waypost/coordinator/v1/coordinator.proto",
@@ -262,6 +302,7 @@ const (
 	JobService_GetJob_FullMethodName          = "/waypost.coordinator.v1.JobService/GetJob"
 	JobService_GetLogs_FullMethodName         = "/waypost.coordinator.v1.JobService/GetLogs"
 	JobService_Steer_FullMethodName           = "/waypost.coordinator.v1.JobService/Steer"
+	JobService_Ask_FullMethodName             = "/waypost.coordinator.v1.JobService/Ask"
 	JobService_UpdateCatalog_FullMethodName   = "/waypost.coordinator.v1.JobService/UpdateCatalog"
 	JobService_ListCheckpoints_FullMethodName = "/waypost.coordinator.v1.JobService/ListCheckpoints"
 )
@@ -280,6 +321,9 @@ type JobServiceClient interface {
 	GetLogs(ctx context.Context, in *GetLogsRequest, opts ...grpc.CallOption) (*GetLogsResponse, error)
 	// Steer asks a running job to save, or to save and stop.
 	Steer(ctx context.Context, in *SteerRequest, opts ...grpc.CallOption) (*SteerResponse, error)
+	// Ask relays a question to a running job's hosts, outside the Raft log, and waits for their replies.
+	// The read-only credential may ask topics that start with "show/".
+	Ask(ctx context.Context, in *AskRequest, opts ...grpc.CallOption) (*AskResponse, error)
 	// UpdateCatalog records commits and deletions.
 	UpdateCatalog(ctx context.Context, in *UpdateCatalogRequest, opts ...grpc.CallOption) (*UpdateCatalogResponse, error)
 	// ListCheckpoints returns a page of the catalog, in the order of recording.
@@ -334,6 +378,16 @@ func (c *jobServiceClient) Steer(ctx context.Context, in *SteerRequest, opts ...
 	return out, nil
 }
 
+func (c *jobServiceClient) Ask(ctx context.Context, in *AskRequest, opts ...grpc.CallOption) (*AskResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AskResponse)
+	err := c.cc.Invoke(ctx, JobService_Ask_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *jobServiceClient) UpdateCatalog(ctx context.Context, in *UpdateCatalogRequest, opts ...grpc.CallOption) (*UpdateCatalogResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(UpdateCatalogResponse)
@@ -368,6 +422,9 @@ type JobServiceServer interface {
 	GetLogs(context.Context, *GetLogsRequest) (*GetLogsResponse, error)
 	// Steer asks a running job to save, or to save and stop.
 	Steer(context.Context, *SteerRequest) (*SteerResponse, error)
+	// Ask relays a question to a running job's hosts, outside the Raft log, and waits for their replies.
+	// The read-only credential may ask topics that start with "show/".
+	Ask(context.Context, *AskRequest) (*AskResponse, error)
 	// UpdateCatalog records commits and deletions.
 	UpdateCatalog(context.Context, *UpdateCatalogRequest) (*UpdateCatalogResponse, error)
 	// ListCheckpoints returns a page of the catalog, in the order of recording.
@@ -393,6 +450,9 @@ func (UnimplementedJobServiceServer) GetLogs(context.Context, *GetLogsRequest) (
 }
 func (UnimplementedJobServiceServer) Steer(context.Context, *SteerRequest) (*SteerResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Steer not implemented")
+}
+func (UnimplementedJobServiceServer) Ask(context.Context, *AskRequest) (*AskResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Ask not implemented")
 }
 func (UnimplementedJobServiceServer) UpdateCatalog(context.Context, *UpdateCatalogRequest) (*UpdateCatalogResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method UpdateCatalog not implemented")
@@ -493,6 +553,24 @@ func _JobService_Steer_Handler(srv interface{}, ctx context.Context, dec func(in
 	return interceptor(ctx, in, info, handler)
 }
 
+func _JobService_Ask_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AskRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(JobServiceServer).Ask(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: JobService_Ask_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(JobServiceServer).Ask(ctx, req.(*AskRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _JobService_UpdateCatalog_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(UpdateCatalogRequest)
 	if err := dec(in); err != nil {
@@ -551,6 +629,10 @@ var JobService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Steer",
 			Handler:    _JobService_Steer_Handler,
+		},
+		{
+			MethodName: "Ask",
+			Handler:    _JobService_Ask_Handler,
 		},
 		{
 			MethodName: "UpdateCatalog",

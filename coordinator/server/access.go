@@ -25,18 +25,23 @@ var forReaders = map[string]bool{
 	pb.JobService_GetJob_FullMethodName:          true,
 	pb.JobService_GetLogs_FullMethodName:         true,
 	pb.JobService_ListCheckpoints_FullMethodName: true,
+	pb.JobService_Ask_FullMethodName:             true, // for some topics
 	pb.ClusterService_Ping_FullMethodName:        true,
 	pb.ClusterService_GetCluster_FullMethodName:  true,
 }
 
+var errReadOnly = status.Error(codes.PermissionDenied, "the read-only credential cannot do this: use the full secret")
+
+func mayChange(ctx context.Context) bool {
+	caller, ok := peer.FromContext(ctx)
+	return ok && caller.AuthInfo == access(true)
+}
+
 func authorize(ctx context.Context, method string) error {
-	if caller, ok := peer.FromContext(ctx); ok && caller.AuthInfo == access(true) {
+	if mayChange(ctx) || forReaders[method] || strings.HasPrefix(method, "/grpc.health.") || strings.HasPrefix(method, "/grpc.reflection.") {
 		return nil
 	}
-	if forReaders[method] || strings.HasPrefix(method, "/grpc.health.") || strings.HasPrefix(method, "/grpc.reflection.") {
-		return nil
-	}
-	return status.Error(codes.PermissionDenied, "the read-only credential cannot do this: use the full secret")
+	return errReadOnly
 }
 
 // guardCall checks the caller's rights and, where this node cannot answer, points to the leader.

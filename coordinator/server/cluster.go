@@ -27,7 +27,8 @@ type clusterService struct {
 }
 
 func (c clusterService) Ping(ctx context.Context, _ *pb.PingRequest) (*pb.PingResponse, error) {
-	return &pb.PingResponse{}, c.s.read(ctx, func(*state.Machine) {})
+	err := c.s.read(ctx, func(*state.Machine) {})
+	return &pb.PingResponse{Time: timestamppb.Now()}, err
 }
 
 func (c clusterService) GetCluster(ctx context.Context, _ *pb.GetClusterRequest) (*pb.GetClusterResponse, error) {

@@ -29,6 +29,8 @@ type reign struct {
 	ctx  context.Context
 	term uint64
 
+	relay relay
+
 	mu sync.Mutex
 	// now is the time spent leading. It leaves out spells in which this process did not run.
 	now  time.Duration
@@ -90,6 +92,7 @@ func (r *reign) keepTime() {
 		case <-r.ctx.Done():
 			return
 		}
+		r.relay.age()
 		var due []*statepb.Command
 		r.s.fsm.read(func(m *state.Machine) { due = r.advance(m.Timers()) })
 		var proposals sync.WaitGroup

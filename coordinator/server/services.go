@@ -52,7 +52,8 @@ func (h hostService) Heartbeat(ctx context.Context, request *pb.HeartbeatRequest
 	look := func(m *state.Machine) { response.View = m.View(request.Session, request.Version, request.Generation) }
 	r.hold(ctx, state.Topic{Job: request.Session.GetJobId()}, func(m *state.Machine) bool {
 		look(m)
-		return response.View != nil || probed()
+		response.Questions = r.relay.waiting(request.Session, request.Replying)
+		return response.View != nil || len(response.Questions) > 0 || probed()
 	})
 	// A view is committed and carries its version, so an old one does no harm. Only a deposed leader's
 	// ignorance of the host would.

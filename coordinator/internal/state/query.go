@@ -62,6 +62,24 @@ func (m *Machine) Holds(session *pb.Session) (name string, ok bool) {
 	return host.GetHost().GetName(), host != nil
 }
 
+// Members returns the id of the latest job of that name, and the members of its latest generation
+// that still hold a lease.
+func (m *Machine) Members(name string) (id uint64, members []*pb.Host, err error) {
+	j, ok := m.byName(name)
+	if !ok {
+		return 0, nil, noJob(name)
+	}
+	for _, member := range j.Generation.GetMembers() {
+		if j.host(member.Incarnation) != nil {
+			members = append(members, member)
+		}
+	}
+	if len(members) == 0 {
+		return 0, nil, status.Errorf(codes.NotFound, "job %q has no running host", name)
+	}
+	return j.Id, members, nil
+}
+
 // Ended reports whether a job has ended, and whether all its hosts have gone too.
 func (m *Machine) Ended(id uint64) (ended, empty bool) {
 	j, ok := m.byID(id)

@@ -27,6 +27,11 @@ const (
 	MaxLogLine  = 2048
 	MaxLogLines = 1000
 
+	// MaxReplies limits the bytes of all hosts' replies to one question.
+	MaxReplies = 128 << 20
+	// ShowPrefix starts the topics that the read-only credential may ask.
+	ShowPrefix = "show/"
+
 	// GRPC and Raft share a node's port, and TLS negotiates one of these protocols.
 	GRPC = "h2"
 	Raft = "waypost-raft/1"
