@@ -56,22 +56,23 @@ func (p *Plan) sharded() *Plan {
 	return nil
 }
 
-// divided returns a plan with smaller micro-batches, and if need be a longer tensor axis, that fits, or nil.
-func (p *Plan) divided() *Plan {
+// divided returns the plan with the fewest devices that fits, among those with smaller
+// micro-batches or a longer tensor axis, or nil.
+func (p *Plan) divided() (best *Plan) {
 	for size := p.Job.Mesh.Tensor; size <= mostDevices; size *= 2 {
 		j := *p.Job
 		j.Mesh.Tensor = size
 		split, err := NewPlan(&j, p.Model)
 		if err != nil {
-			return nil
+			break
 		}
 		for split.Overlap = p.Overlap; j.Train.MicroBatch > 0; j.Train.MicroBatch /= 2 {
-			if other := split.sharded(); other != nil {
-				return other
+			if other := split.sharded(); other != nil && (best == nil || other.Mesh.Size() < best.Mesh.Size()) {
+				best = other
 			}
 		}
 	}
-	return nil
+	return best
 }
 
 // changes lists the settings in which another plan differs.

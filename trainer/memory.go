@@ -108,6 +108,12 @@ func (p *Plan) charge(dev *device.Device, rank int) {
 func (p *Plan) Memory(rank int) *device.Device {
 	dev := device.DryRun(int64(p.Job.Mesh.DeviceMemory))
 	p.charge(dev, rank)
-	p.Model.Plan(dev, p.setup(rank))
+	dev.Account("activations", p.activations(p.setup(rank)))
 	return dev
+}
+
+func (p *Plan) activations(setup model.Setup) int64 {
+	dev := device.DryRun(0)
+	p.Model.Plan(dev, setup)
+	return dev.Used()
 }

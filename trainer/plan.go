@@ -7,12 +7,17 @@
 package trainer
 
 import (
+	"fmt"
+
 	"github.com/waypost/waypost/sharding"
 	"github.com/waypost/waypost/trainer/data"
 	"github.com/waypost/waypost/trainer/job"
 	"github.com/waypost/waypost/trainer/model"
 	"github.com/waypost/waypost/trainer/optimizer"
 )
+
+// maxTargets bounds a micro-batch.
+const maxTargets = 1 << 24
 
 // A Plan is what all devices of a job agree on.
 type Plan struct {
@@ -30,6 +35,11 @@ type Plan struct {
 // NewPlan lays a model over the job's mesh. It fails if the model cannot be split or frozen as the
 // job asks.
 func NewPlan(j *job.Job, m model.Model) (*Plan, error) {
+	if s := m.Sample(); s.Targets < 1 || s.Tokens < 0 || s.Features < 0 {
+		return nil, fmt.Errorf("the model's sample is %+v; it needs at least one target", s)
+	} else if j.Train.MicroBatch > maxTargets/s.Targets {
+		return nil, fmt.Errorf("train.micro_batch is %d samples of %d tokens; the limit is %d tokens in all", j.Train.MicroBatch, s.Targets, maxTargets)
+	}
 	groups, err := describe(j, m)
 	if err != nil {
 		return nil, err

@@ -92,9 +92,7 @@ func (p *Plan) devices() []Devices {
 		b, setup := holdings[p.Holding(rank)], p.setup(rank)
 		key := [2]int{setup.Samples, setup.Tensor.Index}
 		if _, known := activations[key]; !known {
-			dev := device.DryRun(0)
-			p.Model.Plan(dev, setup)
-			activations[key] = dev.Used()
+			activations[key] = p.activations(setup)
 		}
 		u := Usage{
 			Parameters: 4 * int64(b.shards.all), Optimizer: 4 * int64(len(p.slots)*b.shards.trained), Gradients: 4 * int64(b.shards.trained),

@@ -136,6 +136,7 @@ func TestImpossiblePlansAreRefused(t *testing.T) {
 		"leaves no parameter to train":                             {"train.freeze=*"},
 		"want a pattern":                                           {"train.freeze=h.[0"},
 		"make width / heads even":                                  {"model.arch=llama", "model.heads=8"},
+		"the limit is 16777216 tokens":                             {"train.batch=1e6", "train.micro_batch=1e6", "model.context=17"},
 		"are Llama's":                                              {"model.kv_heads=2"},
 	} {
 		if _, err := newPlan(settings); err == nil || !strings.Contains(err.Error(), want) {
