@@ -1,5 +1,6 @@
 # A three-node coordinator on one machine, and a job to try it with.
 #
+#   docker build -f deploy/Dockerfile -t waypost .
 #   waypost secret new cluster.secret
 #   export WAYPOST_SECRET="$(cat cluster.secret)"
 #   docker compose -f deploy/compose.yaml up --detach --wait
@@ -8,7 +9,7 @@ name: waypost
 
 x-waypost: &waypost
   image: waypost
-  build: {context: .., dockerfile: deploy/Dockerfile}
+  pull_policy: never
   environment: {WAYPOST_SECRET_FILE: /run/secrets/cluster}
   secrets: [cluster]
   cap_drop: [ALL]

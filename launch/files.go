@@ -36,7 +36,7 @@ func (j *Job) AbsoluteOut() string {
 // to find the others, and whatever is in the output.
 func (j *Job) Inputs() []string {
 	inputs := slices.Clone(j.Files)
-	for _, path := range append([]string{j.JobFile, j.Init}, j.Data...) {
+	for _, path := range slices.Concat([]string{j.JobFile, j.Init}, j.Data, j.Validation) {
 		// A checkpoint's reference may end in @STEP.
 		if at := strings.LastIndexByte(path, '@'); path == j.Init && at > 0 && !exists(path) {
 			path = path[:at]

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -34,10 +35,11 @@ type Job struct {
 	Dir string
 	// Out is a URL or a path, which may be relative to Dir. It is optional for run.
 	Out string
-	// JobFile, Data and Init are what train reads, as absolute paths or URLs.
-	JobFile string
-	Data    []string
-	Init    string
+	// JobFile, Data, Validation and Init are what train reads, as absolute paths or URLs.
+	JobFile    string
+	Data       []string
+	Validation []string
+	Init       string
 	// Files are the absolute paths of further files and folders that the hosts need.
 	Files []string
 
@@ -68,6 +70,13 @@ func (j *Job) Args(locate func(path string) string, more ...string) []string {
 	add(j.Out != "", "--out="+j.AbsoluteOut())
 	for _, path := range j.Data {
 		args = append(args, "--data="+there(path))
+	}
+	if len(j.Validation) > 0 {
+		var paths []string
+		for _, path := range j.Validation {
+			paths = append(paths, strconv.Quote(there(path)))
+		}
+		args = append(args, "--set=validation.files=["+strings.Join(paths, ", ")+"]")
 	}
 	if j.Init != "" {
 		args = append(args, "--set=model.init="+there(j.Init))

@@ -55,6 +55,7 @@ func newPod(t *testing.T, n int, wrappers map[int]string) *pod {
 			"hostname %s && mount --bind %s /home && mount -t tmpfs tmpfs %s && exec %s /usr/sbin/sshd -D -e -f /dev/null -h %s "+
 				"-oPidFile=none -oStrictModes=no -oAuthorizedKeysFile=authorized -oSetEnv=GORACE=atexit_sleep_ms=0",
 			name, p.path(name), p.project, wrappers[i], p.path("host"))))
+		t.Cleanup(host.Kill) // first, since sessions on a dead link hold the server's output open
 		jobtest.Eventually(t, "sshd listens", func() bool { return strings.Contains(server.Stderr(), "Server listening") })
 	}
 	jobtest.Write(t, p.path("known"), known)

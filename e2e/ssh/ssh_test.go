@@ -37,7 +37,8 @@ func TestLosesTheFirstHostAndFinishes(t *testing.T) {
 	p := newPod(t, 3, nil)
 	const steps = 600
 	book := jobtest.Write(t, filepath.Join(p.project, "my data", "book.txt"), strings.Repeat("It was a dark and stormy night. ", 99))
-	jobtest.Write(t, filepath.Join(p.project, "jobs", "job.yaml"), "data: {files: [../my data/book.txt]}\n")
+	held := jobtest.Write(t, filepath.Join(p.project, `held "out", é\[1].txt`), strings.Repeat("The rain fell in torrents. ", 9))
+	jobtest.Write(t, filepath.Join(p.project, "jobs", "job.yaml"), fmt.Sprintf("data: {files: [../my data/book.txt]}\nvalidation: {files: [%q], samples: 2}\n", held))
 	job := p.launch("--hosts a,b,c --timeout 20s", append(jobtest.Tiny(p.out(), "--nodes=2:3", "data.format=text", "model.vocab=256",
 		"mesh.data=3", "checkpoint.every=5", "timeouts.heartbeat=8s", fmt.Sprint("train.steps=", steps)), "jobs/job.yaml")...)
 	job.Await("start", onHosts(3))
@@ -155,7 +156,7 @@ func TestProgramGetsItsFilesAndArguments(t *testing.T) {
 	record := filepath.Join(p.shared, "args")
 	jobtest.Write(t, filepath.Join(p.project, "src", "env.sh"), "export GREETING=hello\n")
 	jobtest.Write(t, filepath.Join(p.project, "main.sh"), "#!/bin/sh\necho $GREETING from $RANK of $WORLD_SIZE\nexec \"$@\"\n")
-	job := p.waypost(append([]string{"launch", "ssh", "--ssh-arg=-F" + p.path("config"), "--hosts=a,b", "--file=src", "--setup=source src/env.sh",
+	job := p.waypost(append([]string{"launch", "ssh", "--ssh-arg=-F" + p.path("config"), "--hosts=a,b", "--file=src", "--setup=source src/env.sh; sleep 1000 &",
 		"--", "run", "--workers", "1", "--", "./main.sh"}, jobtest.RecordArgs(record)...)...).Exits(0)
 	if output := job.Stdout() + job.Stderr(); !regexp.MustCompile(`\[b\] .*hello from 1 of 2`).MatchString(output) {
 		t.Errorf("the output is\n%s", output)

@@ -138,14 +138,22 @@ func (f *jobFlags) fill(j *launch.Job, inner *cobra.Command, args []string) (err
 		return err
 	}
 	j.JobFile, j.Init = absolute(flags.Arg(0)), string(settings.Model.Init)
-	for _, path := range settings.Data.Files {
-		j.Data = append(j.Data, string(path))
-	}
+	j.Data, j.Validation = texts(settings.Data.Files), texts(settings.Validation.Files)
 	return nil
 }
+
+func texts(paths []job.Path) (list []string) {
+	for _, path := range paths {
+		list = append(list, string(path))
+	}
+	return list
+}
+
+// pathKeys are the job file's keys that name files.
+var pathKeys = []string{"model.init", "data.files", "validation.files"}
 
 // setsPath reports whether an override names files, whose places the launcher decides.
 func setsPath(override string) bool {
 	settings := job.Default()
-	return settings.Set(override) == nil && (settings.Given("data.files") || settings.Given("model.init"))
+	return settings.Set(override) == nil && slices.ContainsFunc(pathKeys, settings.Given)
 }

@@ -96,7 +96,6 @@ func (h *host) supervise(shutdown context.Context, pid int, exited <-chan int) (
 		case <-overdue:
 			kill()
 		case code := <-exited:
-			kill() // whatever the set-up left behind
 			if overdue != nil && code == 128+int(syscall.SIGTERM) {
 				code = launch.ExitPreempted // it had not begun, so it had nothing to save
 			}
@@ -124,30 +123,30 @@ func (h *host) startAgent() (pid int, exited <-chan int, err error) {
 	if err != nil {
 		return 0, nil, err
 	}
-	var output sync.WaitGroup
-	lines := func(kind Kind) io.WriteCloser {
-		r, w := io.Pipe()
-		output.Go(func() { h.forward(r, kind, log) })
-		return w
-	}
-	stdout, stderr := lines(Stdout), lines(Stderr)
-	finish := func() {
-		stdout.Close()
-		stderr.Close()
-		output.Wait()
-		log.Close()
-	}
 	cmd := exec.Command(h.Command[0], h.Command[1:]...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = h.Dir, stdout, stderr, []*os.File{secret}
-	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, h.Timeout
+	cmd.Dir, cmd.ExtraFiles, cmd.SysProcAttr = h.Dir, []*os.File{secret}, &syscall.SysProcAttr{Setpgid: true}
+	var output sync.WaitGroup
+	var pipes []*os.File
+	for kind, stream := range map[Kind]*io.Writer{Stdout: &cmd.Stdout, Stderr: &cmd.Stderr} {
+		r, w, err := os.Pipe()
+		if err != nil {
+			return 0, nil, err
+		}
+		defer w.Close()
+		*stream, pipes = w, append(pipes, r)
+		output.Go(func() { h.forward(r, kind, log) })
+	}
 	if err := cmd.Start(); err != nil {
-		finish()
 		return 0, nil, err
 	}
 	codes := make(chan int, 1)
 	go func() {
-		_ = cmd.Wait() // the outcome is in ProcessState
-		finish()
+		_ = cmd.Wait()                                      // the outcome is in ProcessState
+		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // whatever the set-up left behind
+		for _, pipe := range pipes {
+			_ = pipe.SetReadDeadline(time.Now().Add(h.Timeout)) // a daemon may hold the other end
+		}
+		output.Wait()
 		if status := cmd.ProcessState.Sys().(syscall.WaitStatus); status.Signaled() {
 			codes <- 128 + int(status.Signal())
 		} else {
