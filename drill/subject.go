@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"slices"
 
+	"github.com/waypost/waypost/trainer/arch"
 	"github.com/waypost/waypost/trainer/job"
 )
 
@@ -21,7 +22,7 @@ type Subject interface {
 }
 
 // Train is a job for `waypost train`. Without a File it is a small one, on synthetic data unless
-// Data is given.
+// Data is given; in a program with a model of its own, it is that program's default job, shortened.
 type Train struct {
 	File string
 	Data []string // files in place of the job's
@@ -33,7 +34,7 @@ type Train struct {
 // small has dropout, uneven shards and a short last micro-batch, so that a resume has much to get wrong.
 var small = []string{
 	"model.layers=2", "model.width=36", "model.heads=2", "model.context=16", "model.dropout=0.1",
-	"train.batch=7", "train.micro_batch=2", "optimizer.warmup=5", "timeouts.heartbeat=3s",
+	"train.batch=7", "train.micro_batch=2", "optimizer.warmup=5",
 }
 
 func (t Train) fit(steps int64, faults int) (Subject, error) {
@@ -41,8 +42,11 @@ func (t Train) fit(steps int64, faults int) (Subject, error) {
 	if t.File != "" {
 		files = []string{t.File}
 	} else {
-		base := append(slices.Clone(small), fmt.Sprint("train.steps=", stepsPerFault*(faults+1)))
-		if len(t.Data) == 0 {
+		base, usual := []string{"timeouts.heartbeat=3s", fmt.Sprint("train.steps=", stepsPerFault*(faults+1))}, job.Default()
+		if !arch.IsCustom(usual) {
+			base = append(base, small...)
+		}
+		if len(t.Data) == 0 && usual.Data.Format != job.OwnFormat {
 			base = append(base, "data.format=synthetic")
 		}
 		t.Set = append(base, t.Set...)

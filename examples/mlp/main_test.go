@@ -61,3 +61,7 @@ func TestKilledAndPreemptedEndsWithTheSameBits(t *testing.T) {
 	jobtest.Run(t, 0, with(straight, steps, "mesh.data=1")...)
 	jobtest.Run(t, 0, "ckpt", "diff", straight, out)
 }
+
+func TestDrill(t *testing.T) {
+	jobtest.Run(t, 0, "drill", "--seed=1", "--scenario=kill-worker,resize,corrupt-latest", "--set=timeouts.heartbeat=1m")
+}
