@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/waypost/waypost/checkpoint"
 	"github.com/waypost/waypost/drill/internal/rig"
+	"github.com/waypost/waypost/storage"
 )
 
 // minPatience is the least silence that counts as a hang, once the job's pace is known.
@@ -18,11 +20,12 @@ const minPatience = 2 * time.Minute
 // A baseline is what the undisturbed run showed.
 type baseline struct {
 	final         string  // the URL of its last checkpoint
+	below         string  // the path from its output to the folder of its checkpoints
 	last          int64   // that checkpoint's step
 	saves         []int64 // the steps at which every run saves
 	workers       int
 	deterministic bool
-	unsaved       []string
+	unsaved       []string // the optimizers that a script leaves out of its state
 
 	stepTime, saveTime, patience time.Duration
 }
@@ -60,6 +63,7 @@ func (d *drill) observe(ctx context.Context, name string) (b baseline, err error
 		return b, err
 	}
 	var saveTimes []time.Duration
+	var slots map[string][]string
 	t.job.Look(func(s *rig.State) {
 		for _, e := range s.Events {
 			if e.Kind != "checkpoint" {
@@ -71,7 +75,7 @@ func (d *drill) observe(ctx context.Context, name string) (b baseline, err error
 			}
 		}
 		slices.Sort(b.saves)
-		b.stepTime, b.saveTime, b.unsaved, b.deterministic = median(s.StepTimes), median(saveTimes), s.Unsaved, true
+		b.stepTime, b.saveTime, slots, b.deterministic = median(s.StepTimes), median(saveTimes), s.Slots, true
 		b.patience = min(d.Timeout, minPatience+10*s.LongestSilence)
 		switch {
 		case s.Life().Completed() < 0:
@@ -86,7 +90,28 @@ func (d *drill) observe(ctx context.Context, name string) (b baseline, err error
 			b.workers = len(s.Life().PIDs())
 		}
 	})
+	if err == nil {
+		folder, _ := storage.Split(b.final)
+		b.below = strings.TrimPrefix(folder, t.out)
+		b.unsaved, err = unsaved(ctx, b.final, slots)
+	}
 	return b, err
+}
+
+// unsaved returns the optimizers that have slots, and none of them in a checkpoint.
+func unsaved(ctx context.Context, url string, slots map[string][]string) (optimizers []string, err error) {
+	reader, err := checkpoint.Open(ctx, url)
+	if err != nil {
+		return nil, err
+	}
+	defer reader.Close()
+	names := strings.Join(reader.Tree().Names, "\n")
+	for _, optimizer := range slices.Sorted(maps.Keys(slots)) {
+		if own := slots[optimizer]; len(own) > 0 && !slices.ContainsFunc(own, func(slot string) bool { return strings.Contains(names, slot) }) {
+			optimizers = append(optimizers, optimizer+" optimizer")
+		}
+	}
+	return optimizers, nil
 }
 
 func duration(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }

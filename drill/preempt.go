@@ -195,7 +195,7 @@ func (t *trial) corruptLatest(b blow) error {
 
 // before returns the step of the newest sound checkpoint below step, or -1.
 func (t *trial) before(step int64) (int64, error) {
-	infos, err := checkpoint.List(t.ctx, t.out)
+	infos, err := checkpoint.List(t.ctx, t.checkpoints())
 	found := int64(-1)
 	for _, info := range infos {
 		if info.Step < step && info.Problem == "" {

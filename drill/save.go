@@ -114,7 +114,7 @@ func (t *trial) failSave(b blow, trap *rig.Storage) error {
 
 // checkLatest verifies the newest checkpoint, unless the drill itself has damaged it.
 func (t *trial) checkLatest() error {
-	reader, err := checkpoint.Open(t.ctx, t.out)
+	reader, err := checkpoint.Open(t.ctx, t.checkpoints())
 	if errors.Is(err, checkpoint.ErrNotFound) && t.committed() == 0 {
 		return nil
 	} else if err != nil {

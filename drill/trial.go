@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/waypost/waypost/drill/internal/rig"
@@ -150,15 +151,29 @@ func (t *trial) launch(storage *rig.Storage) (err error) {
 		config.Patience = t.baseline.patience
 	}
 	if t.isScript() {
-		echoes := t.baseline.final != "" && !t.comparable()
-		config.Intercept = func(q tap.Question) tap.Answer {
-			return tap.Answer{Echo: echoes && t.echo.follow(t.ctx, t.out, q), Finish: t.Steps != 0 && q.Op == tap.Step && q.Step >= t.Steps}
-		}
+		config.Intercept = t.steerScript()
 	}
 	t.mark = 0
 	t.job, err = rig.Start(config)
 	return err
 }
+
+// steerScript returns what the Python client is told in this launch.
+func (t *trial) steerScript() func(tap.Question) tap.Answer {
+	first := t.baseline.final == ""
+	echoes := !first && !t.comparable()
+	var surveyed atomic.Bool
+	return func(q tap.Question) tap.Answer {
+		return tap.Answer{
+			Echo:   echoes && t.echo.follow(t.ctx, t.checkpoints(), q),
+			Slots:  first && q.Rank == 0 && q.Step >= MinSteps && !surveyed.Swap(true),
+			Finish: t.Steps != 0 && q.Step >= t.Steps,
+		}
+	}
+}
+
+// checkpoints returns the folder that holds them, which for a script may lie below its output.
+func (t *trial) checkpoints() string { return t.out + t.baseline.below }
 
 // comparable reports whether the run must end with the undisturbed one's bits.
 func (t *trial) comparable() bool { return t.baseline.deterministic && (!t.resized || !t.isScript()) }
@@ -270,7 +285,7 @@ func (t *trial) finish() error {
 // what was restored with what was saved.
 func (t *trial) checkState() error {
 	if t.comparable() {
-		difference, err := compare(t.ctx, t.baseline.final, fmt.Sprint(t.out, "@", t.baseline.last))
+		difference, err := compare(t.ctx, t.baseline.final, fmt.Sprint(t.checkpoints(), "@", t.baseline.last))
 		if err != nil {
 			return fmt.Errorf("compare the final state: %w", err)
 		}
@@ -286,7 +301,7 @@ func (t *trial) checkState() error {
 	if unsaved := t.baseline.unsaved; checked && len(unsaved) > 0 {
 		err = errors.Join(err, fmt.Errorf("a resume loses the script's %s, which its state leaves out", strings.Join(unsaved, " and ")))
 	}
-	return errors.Join(err, verify(t.ctx, fmt.Sprint(t.out, "@", t.baseline.last)))
+	return errors.Join(err, verify(t.ctx, fmt.Sprint(t.checkpoints(), "@", t.baseline.last)))
 }
 
 func (t *trial) hint() string {

@@ -29,6 +29,7 @@ const (
 	Resume  Op = "resume"  // a worker has the state of Step, and is about to train on
 	Step    Op = "step"    // a worker has completed Step, and has not saved it yet
 	Echoed  Op = "echoed"  // the save that Answer.Echo asked for has committed
+	Slots   Op = "slots"   // here is what Answer.Slots asked for
 	Write   Op = "write"   // the agent is about to write to Path
 	Request Op = "request" // it is about to make any other request to a bucket
 )
@@ -44,8 +45,8 @@ type Question struct {
 	Ranks int    `json:"ranks,omitempty"` // how many it hosts
 	World int    `json:"world,omitempty"` // how many there are
 	Step  int64  `json:"step,omitempty"`
-	// Unsaved names what a script trains with and leaves out of its state.
-	Unsaved []string `json:"unsaved,omitempty"`
+	// Slots names the tensors that each of a script's optimizers keeps for a parameter.
+	Slots map[string][]string `json:"slots,omitempty"`
 }
 
 // An Answer lets the job go on. The zero value changes nothing.
@@ -55,8 +56,10 @@ type Answer struct {
 	Status int           `json:"status,omitempty"`
 	After  bool          `json:"after,omitempty"`
 
-	// Echo makes a script save what it has just restored, and Finish makes it save and exit.
+	// Echo makes a script save what it has just restored, Slots describe its optimizers, and Finish
+	// save and exit.
 	Echo   bool `json:"echo,omitempty"`
+	Slots  bool `json:"slots,omitempty"`
 	Finish bool `json:"finish,omitempty"`
 }
 

@@ -2,13 +2,14 @@
 
 import operator
 import os
+import sys
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from types import TracebackType
 from typing import Any, Literal
 
-from . import _session
+from . import _drill, _session
 from ._arrays import Memory
 from ._bind import Match
 from ._connection import SENT, Message, check, map_file
@@ -73,6 +74,7 @@ class CheckpointManager:
                 raise ValueError(f"{name} is {seconds}; want a positive number of seconds")
 
         self.out = locate(url)
+        self._drill = _drill.Drill(self.out) if os.environ.get(_drill.SOCKET) else None
         self._session = session = _session.current(self.out, [notices] if isinstance(notices, str) else notices, grace)
         self._connection = session.connection
         for earlier in [manager for manager in session.managers.values() if manager.out == self.out]:
@@ -143,6 +145,9 @@ class CheckpointManager:
         if not self._continues:
             self.join()  # it is about to be refused
         self._await_saves(1)
+        if self._drill and self._drill.finishing:
+            self.join()
+            sys.exit(0)
         return True
 
     def save(self, step: int, state_dict: Any, force: bool = False, **details: Any) -> bool:
@@ -232,7 +237,13 @@ class CheckpointManager:
         if not 0 <= (step := operator.index(step)) < 2**62:
             raise ValueError(f"the step is {step}; want a whole number from 0 on")
         self._check()
-        reason, stop = self._session.reach(step)
+        try:
+            reason, stop = self._session.reach(step)
+        finally:  # a drill also hears of the step at which a script that ignores a notice is made to exit
+            if self._drill:
+                self._drill.reached(step)
+        if self._drill and self._drill.finishing:
+            return "final"
         if not stop and self._interval and step % self._interval == 0:
             return "interval"
         if not reason and not force:
@@ -309,6 +320,8 @@ class CheckpointManager:
         if found is not None:
             self._continues = True
             self._session.rewind(found)
+        if self._drill:
+            self._drill.restored(found or 0, lambda: self.save(found or 0, root if in_place else state, force=True))
         return found, state
 
 

@@ -23,7 +23,7 @@ type State struct {
 
 	StepTimes      []time.Duration // of rank 0, holds included
 	LongestSilence time.Duration
-	Unsaved        []string // what a script leaves out of its state
+	Slots          map[string][]string // of a script's optimizers
 }
 
 // A Life is one generation of workers.
@@ -52,8 +52,8 @@ func (s *State) record(q tap.Question) *Life {
 		}
 		life.stepped = time.Now()
 	}
-	if len(q.Unsaved) > 0 {
-		s.Unsaved = q.Unsaved
+	if q.Op == tap.Slots {
+		s.Slots = q.Slots
 	}
 	return life
 }
