@@ -157,3 +157,21 @@ func TestCancelledSaveMakesWay(t *testing.T) {
 	}
 	j.resume(t, 2)
 }
+
+func TestInterruptedSaveDoesNotFailTheNext(t *testing.T) {
+	disk := newDisk(t)
+	j := startJob(t, disk, 1, checkpoint.Options{})
+	interrupted, interrupt := context.WithCancel(ctx)
+	defer interrupt()
+	returned := make(chan struct{})
+	j.stores[0].Inject(func(op storagetest.Op) error {
+		if interrupt(); op.Kind == storagetest.List { // the clean-up, which so outlasts the call
+			<-returned
+		}
+		return nil
+	})
+	fails(t, context.Canceled, "", errorOf(j.managers[0].Save(interrupted, 1, stateAt(1, 1, 0), checkpoint.SaveOptions{})))
+	close(returned)
+	ok(t, j.save(2)...)
+	hasSteps(t, disk.Dir(), 2)
+}

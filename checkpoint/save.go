@@ -77,6 +77,7 @@ func (m *Manager) Save(ctx context.Context, step int64, state any, options SaveO
 	if err != nil {
 		return Saved{}, err
 	}
+	p.reported.Store(true) // by this call, even if ctx ends first
 	defer func() { <-p.released }()
 	return p.Wait(ctx)
 }
