@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/waypost/waypost/checkpoint"
+	"github.com/waypost/waypost/checkpoint/tensor"
 	"github.com/waypost/waypost/storage/storagetest"
 )
 
@@ -145,4 +146,17 @@ func TestReaderThatLosesTheRace(t *testing.T) {
 	if fails(t, checkpoint.ErrRemoved, r.Info().URL, err); errors.Is(err, checkpoint.ErrDamaged) {
 		t.Error("deletion was taken for damage")
 	}
+}
+
+func TestPartialFallbackKeepsNoDamagedBytes(t *testing.T) {
+	disk := newDisk(t)
+	j := startJob(t, disk, 1, checkpoint.Options{})
+	withHead := func(_ int, state map[string]any) { state["head"] = tensor.Of([]float32{1, 2}, 2) }
+	ok(t, j.save(1)...)
+	ok(t, j.saveWith(2, checkpoint.SaveOptions{}, withHead)...)
+	flip(t, glob(t, disk.Dir(), "step-00000002*", "rank-*")[0], -1)
+	state, partial := stateAt(0, 1, 0), checkpoint.RestoreOptions{Match: checkpoint.Match{Partial: true}}
+	withHead(0, state)
+	fails(t, checkpoint.ErrMismatch, `"head", which has been partly overwritten`, errorOf(j.managers[0].Restore(ctx, state, partial)))
+	ok(t, errorOf(checkpoint.Remove(ctx, disk.Dir()+"@2")), errorOf(j.managers[0].Restore(ctx, state, partial)))
 }

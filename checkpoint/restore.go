@@ -9,6 +9,7 @@ import (
 
 	"github.com/waypost/waypost/checkpoint/internal/bind"
 	"github.com/waypost/waypost/checkpoint/internal/outdir"
+	"github.com/waypost/waypost/checkpoint/tensor"
 	"github.com/waypost/waypost/storage"
 )
 
@@ -55,6 +56,7 @@ func (m *Manager) Restore(ctx context.Context, template any, options RestoreOpti
 	}
 	g.restores++
 	r := &restore{Manager: m, RestoreOptions: options, g: g, x: g.exchange("restore", g.restores)}
+	r.rules.Overwritten = map[*tensor.Tensor]bool{}
 	m.mu.Unlock()
 	if err := r.run(ctx, template); err != nil {
 		return Restored{Skipped: r.result.Skipped}, fmt.Errorf("restore from %s: %w", m.URL(), err)
@@ -70,6 +72,7 @@ type restore struct {
 	RestoreOptions
 	g      *generation
 	x      *exchange
+	rules  bind.Options
 	result Restored
 
 	// On host 0.
@@ -157,7 +160,7 @@ func (r *restore) read(ctx context.Context, reader *Reader, template any) (finis
 			return nil, err
 		}
 	}
-	return reader.fill(ctx, template, LoadOptions{r.Match, r.g.mesh, r.g.host(), r.Progress}, bind.Options{})
+	return reader.fill(ctx, template, LoadOptions{r.Match, r.g.mesh, r.g.host(), r.Progress}, r.rules)
 }
 
 // Latest opens, on this host alone, the newest checkpoint whose manifest is sound. It fails with

@@ -26,6 +26,9 @@ type Options struct {
 	Layout func(tensor int) sharding.Layout
 	// Lazy gives such tensors a Source instead of memory.
 	Lazy bool
+	// Overwritten, if set, collects the template's tensors that are read into. Shared between the
+	// tries of one restore, it keeps Partial from passing off an earlier try's bytes as untouched.
+	Overwritten map[*tensor.Tensor]bool
 }
 
 // Saved is a checkpoint's tree, with tensors that hold no data.
@@ -137,6 +140,9 @@ func (b *Binding) bindTensor(ctx context.Context, s slot) error {
 	if err != nil {
 		return fmt.Errorf("%q: %w", node.Name, err)
 	}
+	if b.options.Partial && b.options.Overwritten != nil {
+		b.options.Overwritten[t] = true
+	}
 	for i := range shards {
 		if shards[i].Source != nil {
 			return fmt.Errorf("%q: a shard with a Source has no memory to restore into", node.Name)
@@ -222,8 +228,13 @@ func (b *Binding) strict(extra []string) error {
 	var missing []string
 	for _, s := range b.slots {
 		node := &b.template.Nodes[s.node]
-		if s.saved < 0 && !b.options.Partial && (node.Tensor < 0 || b.sources[node.Tensor] < 0) {
+		switch t, _ := node.Value.(*tensor.Tensor); {
+		case s.saved >= 0 || node.Tensor >= 0 && b.sources[node.Tensor] >= 0:
+		case !b.options.Partial:
 			missing = append(missing, node.Name)
+		case b.options.Overwritten[t]:
+			return mismatch("it lacks %q, which has been partly overwritten from a newer, damaged checkpoint; "+
+				"remove that one and start again", node.Name)
 		}
 	}
 	switch {
