@@ -71,6 +71,15 @@ func TestUnchangedTensorsAreFoundUnaided(t *testing.T) {
 	}
 }
 
+func TestAChangedEmptyTensorIsNotCloned(t *testing.T) {
+	u := newTuning(t, cloningManager(t), "base.weight", "lora")
+	u.state["base.cache"] = tensor.Of([]uint8{}, 0, 3)
+	u.save(false)
+	u.save(true)
+	u.state["base.cache"] = tensor.Of([]uint8{}, 0, 4)
+	u.save(false)
+}
+
 func TestBucketWithFaults(t *testing.T) {
 	server := gcstest.Start(t)
 	server.Inject(gcstest.Flaky(1, 0.1))

@@ -87,7 +87,8 @@ func (p *Plan) addRank(flat *tree.Flat, rank int, options Options) error {
 			name = tree.RankName(name, rank)
 		} else if sharding.Elements(t.Shape) == 0 && rank == 0 {
 			// Other readers learn of a tensor only from an entry.
-			boxes = append(boxes, box{Item: datafile.Item{Name: name, DType: t.DType, Shard: tensor.Shard{Box: sharding.Whole(t.Shape)}}, tensor: i})
+			item := datafile.Item{Name: name, DType: t.DType, Shard: tensor.Shard{Box: sharding.Whole(t.Shape)}}
+			boxes = append(boxes, box{Item: item, claim: Claim{ID: identify(name, t.DType, item.Box)}, tensor: i})
 		}
 		layer := 0
 		for _, shard := range shards {
