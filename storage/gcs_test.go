@@ -235,3 +235,10 @@ func eventually(t *testing.T, condition func() bool) {
 		}
 	}
 }
+
+func TestAURLThatLostASlashIsNoFolder(t *testing.T) {
+	if _, err := storage.Open(t.Context(), "gs:/bucket/run"); err == nil || !strings.Contains(err.Error(), "lost a slash") {
+		t.Errorf("got %v", err)
+	}
+	open(t, "./gs:/bucket/run")
+}

@@ -12,7 +12,11 @@ import (
 
 const gcsScheme = "gs://"
 
-var schemePattern = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*://`)
+var (
+	schemePattern = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]*://`)
+	// What path libraries make of a bucket's URL. As a folder it would be lost with its machine.
+	collapsedPattern = regexp.MustCompile(`^(gs|gcs|s3):/`)
+)
 
 // Open returns the store rooted at a folder or at gs://bucket/prefix. It creates nothing, and the
 // root need not exist yet.
@@ -20,6 +24,8 @@ func Open(ctx context.Context, url string) (Store, error) {
 	switch scheme := schemePattern.FindString(url); {
 	case url == "":
 		return nil, errors.New("the location is empty: give a folder or gs://bucket/prefix")
+	case scheme == "" && collapsedPattern.MatchString(url):
+		return nil, fmt.Errorf("%s looks like a URL that has lost a slash: write gs://bucket/prefix, or ./%[1]s for a folder", url)
 	case scheme == "":
 		return openLocal(url)
 	case scheme == gcsScheme:
