@@ -96,20 +96,34 @@ func scan(ctx context.Context, dir outdir.Dir, known map[outdir.Attempt]Info) (c
 	if err != nil {
 		return c, err
 	}
-	for i, e := range entries {
-		if e.URL == "" {
-			c.unfinished = append(c.unfinished, attempts[i])
-		} else {
-			c.entries = append(c.entries, e)
-		}
+	if c.marks, err = dir.Marks(ctx); err != nil {
+		return c, err
 	}
-	c.marks, err = dir.Marks(ctx)
+	marked := map[outdir.Attempt][]outdir.Kind{}
 	for _, mark := range c.marks {
-		if e := c.find(mark.Attempt); e != nil {
-			e.apply(mark)
+		if !mark.Expired {
+			marked[mark.Attempt] = append(marked[mark.Attempt], mark.Kind)
 		}
 	}
-	return c, err
+	for i, e := range entries {
+		kinds := marked[attempts[i]]
+		if e.URL == "" && !slices.Contains(kinds, outdir.Pinned) {
+			c.unfinished = append(c.unfinished, attempts[i])
+			continue
+		} else if e.URL == "" {
+			e = lostEntry(dir, attempts[i])
+		}
+		e.apply(kinds)
+		c.entries = append(c.entries, e)
+	}
+	return c, nil
+}
+
+// lostEntry describes a checkpoint that has lost its manifest. Its pin shows that it once had one.
+func lostEntry(dir outdir.Dir, attempt outdir.Attempt) entry {
+	info := newInfo(dir.URL(attempt.Folder()), attempt, manifest.Summary{Step: attempt.Step})
+	info.Problem = manifest.Damaged(dir.URL(attempt.Manifest()), "it is missing").Error()
+	return entry{Info: info, attempt: attempt, unreadable: true}
 }
 
 // readEntry returns the zero entry if the attempt has no manifest.
@@ -134,13 +148,9 @@ func (c *contents) find(attempt outdir.Attempt) *entry {
 	return &c.entries[i]
 }
 
-func (e *entry) apply(mark outdir.Mark) {
-	switch {
-	case mark.Kind == outdir.Pinned:
-		e.Pinned = true
-	case mark.Kind == outdir.Reading && !mark.Expired:
-		e.reading = true
-	case mark.Kind == outdir.Damaged && e.Problem == "":
+func (e *entry) apply(marks []outdir.Kind) {
+	e.Pinned, e.reading = slices.Contains(marks, outdir.Pinned), slices.Contains(marks, outdir.Reading)
+	if e.Problem == "" && slices.Contains(marks, outdir.Damaged) {
 		e.Problem = "it was found to be damaged"
 	}
 }

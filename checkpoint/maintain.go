@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
+	"time"
 
 	"github.com/waypost/waypost/checkpoint/internal/outdir"
 	"github.com/waypost/waypost/storage"
@@ -17,12 +19,28 @@ func Pin(ctx context.Context, ref string) (Info, error) {
 		if err := dir.Mark(ctx, e.attempt, outdir.Pinned); err != nil {
 			return err
 		}
-		present, err := dir.Has(ctx, e.attempt.Manifest())
-		if e.Pinned = true; err == nil && !present {
-			return ErrRemoved
+		if err := awaitRetention(ctx, dir, e.attempt); err != nil {
+			return err
 		}
+		present, err := dir.Has(ctx, e.attempt.Manifest())
+		if err == nil && !present && !e.Pinned {
+			return errors.Join(ErrRemoved, dir.Unmark(ctx, e.attempt, outdir.Pinned))
+		}
+		e.Pinned = true
 		return err
 	})
+}
+
+// awaitRetention waits for the end of a deletion that may have begun before the pin was set.
+func awaitRetention(ctx context.Context, dir outdir.Dir, attempt outdir.Attempt) error {
+	const patience = 10 * time.Second
+	for start := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+		if kinds, err := dir.Kinds(ctx, attempt); err != nil || !slices.Contains(kinds, outdir.Deleting) {
+			return err
+		} else if time.Since(start) > patience {
+			return fmt.Errorf("a process that began to delete it has not finished in %v; if that process is dead, the pin holds", patience)
+		}
+	}
 }
 
 // Unpin undoes Pin.
@@ -37,14 +55,15 @@ func Unpin(ctx context.Context, ref string) (Info, error) {
 // Files that a save did not write stay.
 func Remove(ctx context.Context, ref string) (Info, error) {
 	return maintain(ctx, ref, func(dir outdir.Dir, e *entry) error {
-		switch {
-		case e.Pinned:
+		switch held, err := dir.Retire(ctx, e.attempt, func() error { return nil }); {
+		case err != nil:
+			return err
+		case held == outdir.Pinned:
 			return fmt.Errorf("%w: it is pinned; unpin it first", ErrProtected)
-		case e.reading:
+		case held == outdir.Reading:
 			return fmt.Errorf("%w: it is being read; a dead reader's mark expires within %v", ErrProtected, outdir.ReadLease)
 		}
-		_, err := dir.Remove(ctx, e.attempt)
-		return errors.Join(err, dir.Unmark(ctx, e.attempt, outdir.Damaged))
+		return dir.Unmark(ctx, e.attempt, outdir.Damaged)
 	})
 }
 
@@ -60,18 +79,17 @@ func maintain(ctx context.Context, ref string, change func(outdir.Dir, *entry) e
 	e, err := readEntry(ctx, at.dir, at.attempt)
 	if err != nil {
 		return Info{}, err
-	} else if e.URL == "" {
-		return Info{}, fmt.Errorf("%w at %s: it has no manifest; gc collects such folders", ErrNotFound, at.url())
 	}
-	marks, err := at.dir.Marks(ctx)
+	marks, err := at.dir.Kinds(ctx, at.attempt)
 	if err != nil {
 		return Info{}, err
 	}
-	for _, mark := range marks {
-		if mark.Attempt == e.attempt {
-			e.apply(mark)
-		}
+	if e.URL == "" && !slices.Contains(marks, outdir.Pinned) {
+		return Info{}, fmt.Errorf("%w at %s: it has no manifest; gc collects such folders", ErrNotFound, at.url())
+	} else if e.URL == "" {
+		e = lostEntry(at.dir, at.attempt)
 	}
+	e.apply(marks)
 	if err := change(at.dir, &e); err != nil {
 		return e.Info, fmt.Errorf("%s: %w", e.URL, err)
 	}

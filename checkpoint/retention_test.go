@@ -2,6 +2,7 @@ package checkpoint_test
 
 import (
 	"encoding/json"
+	"errors"
 	"math"
 	"os"
 	"path/filepath"
@@ -251,5 +252,61 @@ func TestSchedule(t *testing.T) {
 		if reason, due := s.Due(int64(i+1), start.Add(test.seconds*time.Second)); reason != test.want || due != (reason != "") {
 			t.Errorf("step %d: got %q, %v; want %q", i+1, reason, due, test.want)
 		}
+	}
+}
+
+func TestPinAtEachCallOfRetention(t *testing.T) {
+	t.Parallel()
+	for n, reached := 1, true; reached; n++ {
+		disk := newDisk(t)
+		j := startJob(t, disk, 1, keepOne)
+		ok(t, j.save(1)...)
+		hold, frozen, wake := storagetest.Hold(func(op storagetest.Op) bool { return op.N == n })
+		j.stores[0].Inject(hold)
+		pending := j.begin(t, 2)[0]
+		select {
+		case <-frozen:
+		case <-pending.Done():
+			reached = false
+		}
+		var err error
+		ended := make(chan struct{})
+		go func() {
+			defer close(ended)
+			_, err = checkpoint.Pin(ctx, disk.Dir()+"@1")
+		}()
+		// Pin may rightly wait for a deletion under way; otherwise it ends while retention stands still.
+		deleting := glob(t, disk.Dir(), ".waypost", "marks", "*.deleting") != nil
+		for !closed(ended) && (!deleting || glob(t, disk.Dir(), ".waypost", "marks", "*.pinned") == nil) {
+			time.Sleep(time.Millisecond)
+		}
+		wake()
+		<-ended
+		ok(t, errorOf(pending.Wait(ctx)))
+		if err == nil {
+			hasSteps(t, disk.Dir(), 1, 2)
+			ok(t, verify(disk.Dir()+"@1"))
+		} else if hasSteps(t, disk.Dir(), 2); !errors.Is(err, checkpoint.ErrRemoved) {
+			fails(t, checkpoint.ErrNotFound, "", err)
+		}
+		j.close()
+	}
+}
+
+func TestPinnedDataOutlivesItsManifest(t *testing.T) {
+	disk := newDisk(t)
+	j := startJob(t, disk, 1, keepOne)
+	ok(t, j.save(1)...)
+	pinned, err := checkpoint.Pin(ctx, disk.Dir())
+	name, aside := filepath.Join(pinned.URL, "manifest.json"), filepath.Join(disk.Dir(), "aside")
+	ok(t, err, os.Rename(name, aside))
+	ok(t, j.save(2)...)
+	if info := listed(t, disk.Dir())[0]; !info.Pinned || !strings.Contains(info.Problem, name) {
+		t.Errorf("listed %+v", info)
+	}
+	ok(t, os.Rename(aside, name), verify(pinned.URL), os.Remove(name), errorOf(checkpoint.Unpin(ctx, pinned.URL)))
+	ok(t, j.save(3)...)
+	if folders := glob(t, disk.Dir(), "step-*"); len(folders) != 1 {
+		t.Errorf("folders left: %v", folders)
 	}
 }

@@ -69,8 +69,12 @@ func (s *sweeper) sweep(ctx context.Context, inView func(outdir.Attempt) bool, a
 		return s.dir.Remove(ctx, attempt)
 	}
 	for _, e := range expired {
-		if _, err := remove(e.attempt); err != nil {
-			return swept, err
+		if !s.dryRun {
+			if held, err := s.dir.Retire(ctx, e.attempt, allowed); err != nil {
+				return swept, err
+			} else if held != "" {
+				continue
+			}
 		}
 		swept.Checkpoints = append(swept.Checkpoints, e.Info)
 	}
@@ -82,7 +86,8 @@ func (s *sweeper) sweep(ctx context.Context, inView func(outdir.Attempt) bool, a
 		}
 	}
 	for _, mark := range c.marks {
-		if !s.dryRun && inView(mark.Attempt) && (mark.Expired || c.find(mark.Attempt) == nil) {
+		stale := mark.Expired || mark.Kind == outdir.Deleting || c.find(mark.Attempt) == nil
+		if !s.dryRun && inView(mark.Attempt) && stale {
 			err = errors.Join(err, s.dir.Delete(ctx, mark.Name))
 		}
 	}
@@ -104,7 +109,6 @@ func (s *sweeper) choose(ctx context.Context, inView func(outdir.Attempt) bool) 
 			if damaged[e.attempt] {
 				c.entries[i].Problem = "it is damaged"
 			} else if e.Problem == "" && s.keep.forever(&e) && i < len(c.entries)-s.keep.Last {
-				e.Pinned = false
 				s.known[e.attempt] = e.Info
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -23,9 +24,10 @@ type Kind string
 
 // The kinds of mark.
 const (
-	Pinned  Kind = "pinned"
-	Damaged Kind = "damaged"
-	Reading Kind = "reading"
+	Pinned   Kind = "pinned"
+	Damaged  Kind = "damaged"
+	Reading  Kind = "reading"
+	Deleting Kind = "deleting"
 )
 
 // Mark is an empty file named FOLDER.KIND, or FOLDER.reading.EXPIRY.TOKEN.
@@ -53,7 +55,44 @@ func (d Dir) Marks(ctx context.Context) ([]Mark, error) {
 	return list, err
 }
 
-// Mark marks an attempt as Pinned or Damaged.
+// Kinds returns the kinds of an attempt's marks that have not expired.
+func (d Dir) Kinds(ctx context.Context, a Attempt) (kinds []Kind, err error) {
+	all, err := d.Marks(ctx)
+	for _, mark := range all {
+		if mark.Attempt == a && !mark.Expired {
+			kinds = append(kinds, mark.Kind)
+		}
+	}
+	return kinds, err
+}
+
+// Retire removes a checkpoint if allowed agrees, unless it is Pinned or Reading, and then says which.
+// It sets its own mark before it looks for those, and their owners do the reverse, so that at
+// least one side sees the other.
+func (d Dir) Retire(ctx context.Context, a Attempt, allowed func() error) (held Kind, err error) {
+	_ = d.Mark(ctx, a, Deleting) // a full disk must not stop what frees it
+	defer func() { err = errors.Join(err, d.Unmark(context.WithoutCancel(ctx), a, Deleting)) }()
+	switch kinds, err := d.Kinds(ctx, a); {
+	case err != nil:
+		return "", err
+	case slices.Contains(kinds, Pinned):
+		return Pinned, nil
+	case slices.Contains(kinds, Reading):
+		return Reading, nil
+	}
+	if err = allowed(); err == nil {
+		_, err = d.Remove(ctx, a)
+	}
+	return "", err
+}
+
+// Claimed reports whether a writer is known to have claimed the output. Readers mark no other.
+func (d Dir) Claimed(ctx context.Context) bool {
+	_, highest, _ := d.epochs(ctx)
+	return highest > 0
+}
+
+// Mark gives an attempt a mark that does not expire.
 func (d Dir) Mark(ctx context.Context, a Attempt, kind Kind) error {
 	if err := d.Put(ctx, markName(a, kind), nil); !errors.Is(err, storage.ErrExist) {
 		return err
@@ -73,7 +112,7 @@ func (d Dir) Hold(ctx context.Context, a Attempt) (release func()) {
 		name := fmt.Sprintf("%s.%d.%s", markName(a, Reading), time.Now().Add(ReadLease).Unix(), rand.Text())
 		return name, d.Put(ctx, name, nil)
 	}
-	if _, highest, _ := d.epochs(ctx); highest == 0 {
+	if !d.Claimed(ctx) {
 		return func() {}
 	}
 	name, err := put()
