@@ -160,3 +160,23 @@ func TestPartialFallbackKeepsNoDamagedBytes(t *testing.T) {
 	fails(t, checkpoint.ErrMismatch, `"head", which has been partly overwritten`, errorOf(j.managers[0].Restore(ctx, state, partial)))
 	ok(t, errorOf(checkpoint.Remove(ctx, disk.Dir()+"@2")), errorOf(j.managers[0].Restore(ctx, state, partial)))
 }
+
+func TestVerifyRecordsDamageAndRepair(t *testing.T) {
+	disk := newDisk(t)
+	j := startJob(t, disk, 1, checkpoint.Options{Keep: checkpoint.Keep{Last: 2}})
+	ok(t, j.save(1)...)
+	ok(t, j.save(2)...)
+	name := glob(t, disk.Dir(), "step-00000002*", "rank-*")[0]
+	flip(t, name, -1)
+	fails(t, checkpoint.ErrDamaged, name, verify(disk.Dir()))
+	ok(t, j.save(3)...)
+	hasSteps(t, disk.Dir(), 1, 2, 3)
+	flip(t, name, -1)
+	ok(t, verify(disk.Dir()+"@2"), errorOf(checkpoint.Pin(ctx, disk.Dir()+"@2")))
+	r, err := checkpoint.Open(ctx, disk.Dir()+"@2")
+	ok(t, err)
+	defer r.Close()
+	if info := r.Info(); info.Problem != "" || !info.Pinned {
+		t.Errorf("opened %+v", info)
+	}
+}

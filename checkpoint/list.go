@@ -31,7 +31,7 @@ type Info struct {
 	// Finite says that no tensor and no metric holds a NaN or an infinity.
 	Finite  bool              `json:"finite"`
 	Metrics map[string]Metric `json:"metrics,omitempty"`
-	// Pinned and Problem are set in listings. Problem says why the manifest cannot be read, which
+	// Pinned and Problem are set in listings and by Open. Problem says why the manifest cannot be read, which
 	// leaves only Step, URL, Epoch and Sequence known, or that damage has been found before.
 	Pinned  bool   `json:"pinned"`
 	Problem string `json:"problem,omitempty"`

@@ -28,6 +28,7 @@ type Reader struct {
 	set     *load.Set
 	byName  func() map[string]int
 	closers []func()
+	at      *place // nil unless Open found it in an output
 }
 
 // Open opens the checkpoint that ref names: OUT for its latest, OUT@STEP, or a checkpoint's own URL.
@@ -46,7 +47,12 @@ func Open(ctx context.Context, ref string) (*Reader, error) {
 		}
 		r, err := at.open(ctx)
 		if err == nil {
-			r.closers = append(closers, r.closers...)
+			if r.closers = append(closers, r.closers...); at.folder != "" {
+				marks, _ := at.dir.Kinds(ctx, at.attempt) // a reader may lack the right to list them
+				e := entry{Info: r.info}
+				e.apply(marks)
+				r.info, r.at = e.Info, at
+			}
 			return r, nil
 		}
 		(&Reader{closers: closers}).Close()
@@ -229,6 +235,16 @@ func (r *Reader) ReadAll(ctx context.Context, wanted []Slice, dsts [][]byte) (er
 
 // Verify checks every byte, and that the files hold all of every tensor. Its error names each
 // damaged file. progress, if not nil, is called concurrently with the number of further bytes checked.
+//
+// In an output that may be written to, the verdict is recorded for listings and retention.
 func (r *Reader) Verify(ctx context.Context, progress func(bytes int64)) error {
-	return r.set.Verify(ctx, progress)
+	err := r.set.Verify(ctx, progress)
+	switch {
+	case r.at == nil:
+	case errors.Is(err, ErrDamaged) && r.at.dir.Claimed(ctx):
+		_ = r.at.dir.Mark(ctx, r.at.attempt, outdir.Damaged)
+	case err == nil && r.info.Problem != "":
+		_ = r.at.dir.Unmark(ctx, r.at.attempt, outdir.Damaged)
+	}
+	return err
 }
