@@ -231,3 +231,19 @@ func TestHostsMustFitTogether(t *testing.T) {
 		t.Fatalf("a save after Close: %v", err)
 	}
 }
+
+func TestACheckpointIsNoOutput(t *testing.T) {
+	out := saveAlone(t, stateAt(1, 1, 0), checkpoint.Options{})
+	url, best := listed(t, out)[0].URL, filepath.Join(t.TempDir(), "best")
+	ok(t, os.CopyFS(best, os.DirFS(url)))
+	hasSteps(t, best, 1)
+	flip(t, filepath.Join(best, "manifest.json"), 50)
+	for _, folder := range []string{url, best} {
+		fails(t, nil, "it is one checkpoint", errorOf(checkpoint.NewManager(ctx, folder, checkpoint.Options{})))
+		if files := glob(t, folder, "*"); len(files) != 2 {
+			t.Errorf("it now holds %v", files)
+		}
+	}
+	ok(t, os.WriteFile(filepath.Join(out, "manifest.json"), []byte(`{"by": "another program"}`), 0o666), verify(out))
+	hasSteps(t, out, 1)
+}

@@ -45,22 +45,42 @@ func newInfo(url string, attempt outdir.Attempt, s manifest.Summary) Info {
 }
 
 // List returns the checkpoints in out, in commit order. It reads only the start of each manifest.
+// A checkpoint's own folder lists as that one.
 func List(ctx context.Context, out string) ([]Info, error) {
-	store, err := storage.Open(ctx, out)
-	if err != nil {
-		return nil, err
-	}
-	defer store.Close()
-	return list(ctx, outdir.Dir{Store: store})
+	infos, _, err := Survey(ctx, out)
+	return infos, err
 }
 
-func list(ctx context.Context, dir outdir.Dir) ([]Info, error) {
+// Survey is List, and also returns the URLs of the manifests that folders in out lack. Each such
+// folder is a save in progress, a save that died, or a checkpoint that has lost its manifest.
+func Survey(ctx context.Context, out string) (infos []Info, missing []string, err error) {
+	store, err := storage.Open(ctx, out)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer store.Close()
+	dir := outdir.Dir{Store: store}
+	if lone, err := dir.IsCheckpoint(ctx); err != nil {
+		return nil, nil, err
+	} else if !lone {
+		return list(ctx, dir)
+	}
+	_, name := storage.Split(dir.URL(""))
+	attempt, _ := outdir.Parse(name)
+	e, err := readEntry(ctx, dir, "", attempt)
+	return []Info{e.Info}, nil, err
+}
+
+func list(ctx context.Context, dir outdir.Dir) (infos []Info, missing []string, err error) {
 	c, err := scan(ctx, dir, nil)
-	infos := []Info{}
+	infos = []Info{}
 	for _, e := range c.entries {
 		infos = append(infos, e.Info)
 	}
-	return infos, err
+	for _, attempt := range c.unfinished {
+		missing = append(missing, dir.URL(attempt.Manifest()))
+	}
+	return infos, missing, err
 }
 
 // entry is a checkpoint as retention sees it.
@@ -89,7 +109,7 @@ func scan(ctx context.Context, dir outdir.Dir, known map[outdir.Attempt]Info) (c
 		if info, ok := known[attempts[i]]; ok {
 			entries[i] = entry{Info: info, attempt: attempts[i]}
 		} else {
-			entries[i], err = readEntry(ctx, dir, attempts[i])
+			entries[i], err = readEntry(ctx, dir, attempts[i].Folder(), attempts[i])
 		}
 		return err
 	})
@@ -127,9 +147,9 @@ func lostEntry(dir outdir.Dir, attempt outdir.Attempt) entry {
 }
 
 // readEntry returns the zero entry if the attempt has no manifest.
-func readEntry(ctx context.Context, dir outdir.Dir, attempt outdir.Attempt) (entry, error) {
-	summary, err := dir.Summary(ctx, attempt)
-	e := entry{Info: newInfo(dir.URL(attempt.Folder()), attempt, summary), attempt: attempt}
+func readEntry(ctx context.Context, dir outdir.Dir, folder string, attempt outdir.Attempt) (entry, error) {
+	summary, err := dir.Summary(ctx, folder)
+	e := entry{Info: newInfo(dir.URL(folder), attempt, summary), attempt: attempt}
 	switch {
 	case errors.Is(err, storage.ErrNotExist):
 		return entry{}, nil

@@ -76,7 +76,7 @@ func maintain(ctx context.Context, ref string, change func(outdir.Dir, *entry) e
 	if at.folder == "" {
 		return Info{}, fmt.Errorf("%s is a lone checkpoint's folder, not one in a job's output", ref)
 	}
-	e, err := readEntry(ctx, at.dir, at.attempt)
+	e, err := readEntry(ctx, at.dir, at.folder, at.attempt)
 	if err != nil {
 		return Info{}, err
 	}

@@ -153,6 +153,12 @@ func (m *Manager) claim(ctx context.Context, meshes []string) (_ *generation, er
 		}
 	}
 	if m.lock == nil {
+		if lone, err := m.dir.IsCheckpoint(ctx); err != nil {
+			return nil, err
+		} else if lone {
+			return nil, fmt.Errorf("it is one checkpoint, not a job's output; to go on from it, "+
+				"use the output that `waypost ckpt cp %q OUT` makes", m.URL())
+		}
 		lock, err := m.dir.Lock(ctx, m.options.Holder)
 		if run := m.options.Run; run != "" && errors.Is(err, ErrBusy) && strings.Contains(err.Error(), run) {
 			lock = m.dir.Inherit(m.options.Holder)
@@ -209,7 +215,10 @@ func (m *Manager) Continue() {
 func (m *Manager) URL() string { return m.dir.URL("") }
 
 // List returns the output's checkpoints in commit order.
-func (m *Manager) List(ctx context.Context) ([]Info, error) { return list(ctx, m.dir) }
+func (m *Manager) List(ctx context.Context) ([]Info, error) {
+	infos, _, err := list(ctx, m.dir)
+	return infos, err
+}
 
 // Close waits for saves in flight, and frees the output. It returns the error of any save that
 // failed unnoticed, so a program that checks it cannot lose a checkpoint silently.

@@ -56,7 +56,7 @@ func resolveIn(ctx context.Context, url string, step *int64) (at *place, err err
 	if step != nil {
 		return newest(ctx, dir, step)
 	}
-	committed, err := dir.Has(ctx, manifest.Name)
+	committed, err := dir.IsCheckpoint(ctx)
 	if err != nil {
 		return nil, err
 	}

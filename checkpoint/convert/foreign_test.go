@@ -47,6 +47,7 @@ func TestForeignFolders(t *testing.T) {
 		"an index":         {map[string]string{first: a, second: b, indexName: "\ufeff" + bothIndexed + "\r\n", "extra.safetensors": a}, "", "a=12 b=345"},
 		"the index itself": {map[string]string{first: a, second: b, "x.safetensors.index.json": bothIndexed}, "x.safetensors.index.json", "a=12 b=345"},
 		"no index":         {map[string]string{first: a, second: b, "._" + first: "from macOS"}, "", "a=12 b=345"},
+		"another manifest": {map[string]string{"model.safetensors": a, "manifest.json": "{}"}, "", "a=12"},
 		"Python's JSON":    {map[string]string{"model.safetensors": a, "config.json": `{"limit": [0.0, Infinity]}`}, "", "a=12"},
 		"shards": {map[string]string{
 			"shard-00001-model-00001-of-00001.safetensors": a, "shard-00002-model-00001-of-00001.safetensors": file("a", "6", 2),

@@ -75,6 +75,20 @@ func (d Dir) Has(ctx context.Context, name string) (bool, error) {
 	return err == nil, err
 }
 
+// IsCheckpoint reports whether the folder is itself a checkpoint, damaged or not, and so no output.
+// Another program's manifest.json does not make it one.
+func (d Dir) IsCheckpoint(ctx context.Context) (bool, error) {
+	if _, err := d.Summary(ctx, ""); errors.Is(err, storage.ErrNotExist) {
+		return false, nil
+	} else if err == nil || errors.Is(err, manifest.ErrNewer) {
+		return true, nil
+	} else if !errors.Is(err, manifest.ErrDamaged) {
+		return false, err
+	}
+	files, err := d.List(ctx, "")
+	return slices.ContainsFunc(files, func(file storage.Info) bool { return plan.IsFileName(file.Name) }), err
+}
+
 // Newest returns the last of attempts that has a manifest, or -1.
 func (d Dir) Newest(ctx context.Context, attempts []Attempt) (int, error) {
 	for i, attempt := range slices.Backward(attempts) {
@@ -85,9 +99,10 @@ func (d Dir) Newest(ctx context.Context, attempts []Attempt) (int, error) {
 	return -1, nil
 }
 
-// Summary reads the first line of an attempt's manifest.
-func (d Dir) Summary(ctx context.Context, a Attempt) (manifest.Summary, error) {
-	r, err := d.Open(ctx, a.Manifest())
+// Summary reads the first line of the manifest in a folder.
+func (d Dir) Summary(ctx context.Context, folder string) (manifest.Summary, error) {
+	name := path.Join(folder, manifest.Name)
+	r, err := d.Open(ctx, name)
 	if err != nil {
 		return manifest.Summary{}, err
 	}
@@ -102,7 +117,7 @@ func (d Dir) Summary(ctx context.Context, a Attempt) (manifest.Summary, error) {
 			break
 		}
 	}
-	return manifest.DecodeSummary(d.URL(a.Manifest()), prefix)
+	return manifest.DecodeSummary(d.URL(name), prefix)
 }
 
 // Remove deletes an attempt, the manifest first, and leaves any file that a save did not write.

@@ -89,6 +89,15 @@ func (c *call) warnPassed(r *checkpoint.Reader) {
 	}
 }
 
+// list lists an output, and names the folders that have no manifest.
+func (c *call) list(ctx context.Context, out string) ([]checkpoint.Info, error) {
+	infos, missing, err := checkpoint.Survey(ctx, out)
+	for _, url := range missing {
+		c.warnf("%s is missing: that save is under way, died, or lost the file", url)
+	}
+	return infos, err
+}
+
 func table(rows [][]string) string {
 	var aligned, trimmed strings.Builder
 	_ = ui.Table(&aligned, rows) // a Builder does not fail

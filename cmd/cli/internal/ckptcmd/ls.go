@@ -45,7 +45,7 @@ storage, across jobs, and OUT is optional.`,
 		if catalog.given() {
 			return catalog.list(ctx, c, query)
 		}
-		all, err := checkpoint.List(ctx, c.args[0])
+		all, err := c.list(ctx, c.args[0])
 		if err != nil {
 			return err
 		}

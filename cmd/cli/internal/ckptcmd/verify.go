@@ -35,7 +35,7 @@ func verifyCommand() *cobra.Command {
 		infos := []checkpoint.Info{{URL: c.args[0]}}
 		if *all {
 			var err error
-			if infos, err = checkpoint.List(ctx, c.args[0]); err != nil {
+			if infos, err = c.list(ctx, c.args[0]); err != nil {
 				return err
 			} else if len(infos) == 0 {
 				return fmt.Errorf("no checkpoints in %s", c.args[0])
@@ -46,12 +46,18 @@ func verifyCommand() *cobra.Command {
 		var problems []string
 		for _, info := range infos {
 			v, err := c.verify(ctx, info)
-			if err != nil {
+			if *all && (errors.Is(err, checkpoint.ErrNotFound) || errors.Is(err, checkpoint.ErrRemoved)) {
+				c.warnf("step %d was deleted meanwhile", info.Step)
+				continue
+			} else if err != nil {
 				return err
 			}
 			if verdicts, problems = append(verdicts, v), append(problems, v.Problems...); v.OK {
 				text += fmt.Sprintf("ok: step %d, %s in %s, %s\n", v.Step, size(v.Bytes), count(v.Files, "file"), v.URL)
 			}
+		}
+		if verdicts == nil {
+			return fmt.Errorf("every checkpoint in %s was deleted before it could be checked; try again", c.args[0])
 		}
 		var result any = verdicts
 		if !*all {
