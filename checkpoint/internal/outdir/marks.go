@@ -49,6 +49,9 @@ func (d Dir) Marks(ctx context.Context) ([]Mark, error) {
 		if attempt, ok := Parse(fields[0]); ok {
 			expiry, _ := strconv.ParseInt(fields[2], 10, 64) // none counts as long past
 			kind := Kind(fields[1])
+			if storage.IsScratch(file.Name) {
+				kind = "" // not set yet; if it never is, it goes with its attempt
+			}
 			list = append(list, Mark{file.Name, attempt, kind, kind == Reading && expiry < time.Now().Unix()})
 		}
 	}
