@@ -310,3 +310,14 @@ func TestPinnedDataOutlivesItsManifest(t *testing.T) {
 		t.Errorf("folders left: %v", folders)
 	}
 }
+
+func TestLinkedCheckpointIsRestoredAndOnlyUnlinked(t *testing.T) {
+	target := listed(t, saveAlone(t, stateAt(1, 1, 0), checkpoint.Options{}))[0].URL
+	disk := newDisk(t)
+	ok(t, os.MkdirAll(disk.Dir(), 0o777), os.Symlink(target, filepath.Join(disk.Dir(), filepath.Base(target))))
+	j := startJob(t, disk, 1, keepOne)
+	j.resume(t, 1)
+	ok(t, j.save(2)...)
+	hasSteps(t, disk.Dir(), 2)
+	ok(t, verify(target))
+}

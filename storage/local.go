@@ -172,6 +172,10 @@ func (s *local) List(ctx context.Context, dir string) (_ []Info, err error) {
 			continue
 		}
 		info, err := os.Stat(s.URL(name))
+		if err == nil && info.IsDir() {
+			infos = append(infos, Info{Name: name, Dir: true, Link: true})
+			continue
+		}
 		switch err = regular(info, err); {
 		case err == nil:
 			infos = append(infos, Info{Name: name, Size: info.Size(), ModTime: info.ModTime()})
@@ -190,10 +194,10 @@ func (s *local) Walk(ctx context.Context, dir string) ([]Info, error) {
 			return nil, err
 		}
 		for _, info := range infos {
-			if info.Dir {
-				pending = append(pending, info.Name)
-			} else {
+			if !info.Dir {
 				files = append(files, info)
+			} else if !info.Link {
+				pending = append(pending, info.Name)
 			}
 		}
 	}

@@ -103,6 +103,7 @@ func TestLinksAndPipes(t *testing.T) {
 		syscall.Mkfifo(store.URL("pipe"), 0o600),
 	))
 	wantNames(t, store.Walk, "", "file")
+	wantNames(t, store.List, "", "file folder/")
 	wantFile(t, store, "file", []byte("linked"))
 	_, err := store.Open(t.Context(), "pipe")
 	wantError(t, err, storage.ErrNotExist, store.URL("pipe"))

@@ -54,10 +54,10 @@ type Store interface {
 	Stat(ctx context.Context, name string) (Info, error)
 
 	// List returns the files and folders directly in dir ("" is the root), sorted by name.
-	// A missing folder is empty. Symbolic links to folders are left out.
+	// A missing folder is empty. A symbolic link counts as what it leads to.
 	List(ctx context.Context, dir string) ([]Info, error)
 
-	// Walk returns the files at any depth below dir, sorted by name.
+	// Walk returns the files at any depth below dir, sorted by name. It follows no link to a folder.
 	Walk(ctx context.Context, dir string) ([]Info, error)
 
 	// Delete durably removes a file, or an empty folder that a crash left. Deleting what
@@ -107,6 +107,7 @@ type Reader interface {
 type Info struct {
 	Name    string // from the store's root
 	Dir     bool
+	Link    bool      // the folder is a symbolic link
 	Size    int64     // of a file
 	ModTime time.Time // of a file, by the store's clock
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path"
 	"regexp"
 	"slices"
@@ -121,8 +122,13 @@ func (d Dir) Summary(ctx context.Context, folder string) (manifest.Summary, erro
 }
 
 // Remove deletes an attempt, the manifest first, and leaves any file that a save did not write.
-// It reports whether there was anything to delete.
+// Of a link to a folder it deletes the link. It reports whether there was anything to delete.
 func (d Dir) Remove(ctx context.Context, a Attempt) (removed bool, err error) {
+	if url := d.URL(a.Folder()); storage.IsLocal(url) {
+		if _, err := os.Readlink(url); err == nil {
+			return true, d.Delete(ctx, a.Folder())
+		}
+	}
 	files, err := d.List(ctx, a.Folder())
 	if err != nil {
 		return false, err
