@@ -16,9 +16,14 @@ import (
 	"strconv"
 
 	"github.com/waypost/waypost/checkpoint/internal/manifest"
+	"github.com/waypost/waypost/checkpoint/internal/parallel"
 	"github.com/waypost/waypost/checkpoint/internal/plan"
 	"github.com/waypost/waypost/storage"
 )
+
+// deleters is how many files go at once. The next save waits for them, and a bucket takes two
+// round trips for each.
+const deleters = 16
 
 // Dir is a job's output.
 type Dir struct{ storage.Store }
@@ -144,11 +149,11 @@ func (d Dir) Remove(ctx context.Context, a Attempt) (removed bool, err error) {
 	} else if len(names) == 0 {
 		return false, nil
 	}
-	// The manifest goes again at the end, in case a fenced writer has put it there meanwhile.
-	for _, name := range slices.Concat([]string{a.Manifest()}, names, []string{a.Manifest()}) {
-		if err := d.Delete(ctx, name); err != nil {
-			return true, err
-		}
+	if err := d.Delete(ctx, a.Manifest()); err != nil {
+		return true, err
 	}
-	return true, nil
+	if err := parallel.Each(ctx, deleters, len(names), func(ctx context.Context, i int) error { return d.Delete(ctx, names[i]) }); err != nil {
+		return true, err
+	}
+	return true, d.Delete(ctx, a.Manifest()) // again, in case a fenced writer has put it there meanwhile
 }
