@@ -62,6 +62,9 @@ func oneFile(ctx context.Context, store storage.Store, name string) (weights, er
 	if strings.HasSuffix(name, indexSuffix) {
 		return indexedFiles(ctx, store, name)
 	}
+	if plan.IsFileName(name) || rankFilePattern.MatchString(name) {
+		return weights{}, fmt.Errorf("%s holds only one rank's part of each tensor; give its folder, %s", store.URL(name), store.URL(""))
+	}
 	return weights{files: []string{name}}, nil
 }
 
@@ -113,20 +116,22 @@ func indexedFiles(ctx context.Context, store storage.Store, name string) (weight
 	return weights{slices.Compact(slices.Sorted(maps.Values(contents.WeightMap))), contents.WeightMap}, nil
 }
 
-var seriesPattern = regexp.MustCompile(`^(.+)-\d{5}-of-(\d{5})\.safetensors$`)
+var (
+	seriesPattern = regexp.MustCompile(`^(.+)-\d{5}-of-(\d{5})\.safetensors$`)
+	rankStem      = regexp.MustCompile(`-\d{5,7}-model$`)
+)
 
 func seriesName(stem string, number, count int) string {
 	return fmt.Sprintf("%s-%05d-of-%05d%s", stem, number, count, extension)
 }
 
 // checkSeries makes sure that none of model-00001-of-00003 and its siblings is missing from the
-// sorted files. PyTorch's shard-RANK-model-... files are exempt: a rank writes only those it has
-// data for.
+// sorted files. PyTorch's shard-RANK-model-... files are left to checkRanks.
 func checkSeries(store storage.Store, files []string) error {
 	checked := map[[2]string]bool{}
 	for _, file := range files {
 		parts := seriesPattern.FindStringSubmatch(file)
-		if parts == nil || strings.HasPrefix(file, "shard-") || checked[[2]string(parts[1:])] {
+		if parts == nil || rankStem.MatchString(parts[1]) || checked[[2]string(parts[1:])] {
 			continue
 		}
 		checked[[2]string(parts[1:])] = true

@@ -1,6 +1,7 @@
 package convert_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -88,6 +89,8 @@ func TestBadFoldersAreRefusedByName(t *testing.T) {
 		{map[string]string{indexName: `{"weight_map": {"a": "../a.safetensors"}}`}, "", "not a name inside"},
 		{map[string]string{"x.safetensors": a, "y.safetensors": a}, "", `"a": `},
 		{map[string]string{"x.safetensors": a, "y.safetensors": file("a", "1", 5)}, "", `"a": `},
+		{map[string]string{"rank-00000-000.safetensors": a}, "rank-00000-000.safetensors", "give its folder"},
+		{map[string]string{"shard-00001-" + first: a}, "shard-00001-" + first, "give its folder"},
 		{map[string]string{"tokens.bin": "not a model"}, "", "no checkpoint"},
 	} {
 		_, err := convert.Open(t.Context(), filepath.Join(folder(t, c.files), c.at))
@@ -95,6 +98,51 @@ func TestBadFoldersAreRefusedByName(t *testing.T) {
 			t.Errorf("got %v, want %q", err, c.want)
 		}
 	}
+}
+
+func TestShardedFolderThatLacksAFile(t *testing.T) {
+	shard := func(rank, number, count int) string {
+		return fmt.Sprintf("shard-%05d-model-%05d-of-%05d.safetensors", rank, number, count)
+	}
+	cut := map[string]string{}
+	for rank := range 3 {
+		cut[shard(rank+1, 1, 2)], cut[shard(rank+1, 2, 2)] = file("a", "12", 2*rank), file("b", "34", 2*rank)
+	}
+	replicated := map[string]string{shard(1, 1, 1): file("a", "1", 0), shard(2, 1, 1): file("b", "1", 0), shard(3, 1, 1): file("c", "1", 0)}
+	embedding := map[string]string{"config.json": `{"vocab_size": 4}`}
+	for rank := range 2 {
+		header := safetensors.Header{Sharded: true}
+		header.Add("model.embed_tokens.weight", tensor.U8, sharding.Box{Offset: []int{2 * rank, 0}, Shape: []int{2, 1}})
+		head, _ := header.Encode(8)
+		embedding[shard(rank+1, 1, 1)] = string(head) + "12"
+	}
+	for _, c := range []struct {
+		files map[string]string
+		lost  []string
+	}{
+		{cut, []string{shard(3, 2, 2)}},
+		{cut, []string{shard(1, 2, 2), shard(2, 2, 2), shard(3, 2, 2)}},
+		{replicated, []string{shard(2, 1, 1)}},
+		{embedding, []string{shard(2, 1, 1)}},
+	} {
+		dir := folder(t, c.files)
+		open(t, dir)
+		for _, name := range c.lost {
+			must(t, os.Remove(filepath.Join(dir, name)))
+		}
+		if _, err := convert.Open(t.Context(), dir); err == nil || !strings.Contains(err.Error(), c.lost[0]) {
+			t.Errorf("without %v: got %v", c.lost, err)
+		}
+	}
+	// Nothing tells these from the files of two ranks.
+	delete(cut, shard(3, 1, 2))
+	delete(cut, shard(3, 2, 2))
+	if doubt := open(t, folder(t, cut)).Doubt(); !strings.Contains(doubt, "2 of PyTorch's ranks") {
+		t.Errorf("the doubt is %q", doubt)
+	}
+	// Two pipeline stages, and ranks that are only replicas, rightly leave files out.
+	open(t, folder(t, map[string]string{shard(1, 1, 2): file("a", "1", 0), shard(2, 2, 2): file("b", "1", 0)}))
+	open(t, folder(t, map[string]string{shard(1, 1, 1): file("a", "1", 0), shard(3, 1, 1): file("a", "1", 1)}))
 }
 
 func FuzzOpen(f *testing.F) {

@@ -34,6 +34,7 @@ type Source struct {
 	url    string
 	store  storage.Store // of a foreign model
 	config []byte
+	doubt  string
 }
 
 // Open opens any of these, on disk or in a bucket:
@@ -65,6 +66,10 @@ func Open(ctx context.Context, ref string) (*Source, error) {
 
 // Foreign reports whether the source is not a checkpoint, and so has no checksums.
 func (s *Source) Foreign() bool { return s.store != nil }
+
+// Doubt says what Open could not check about a foreign model's being complete, for its user to
+// check. It is empty for most sources.
+func (s *Source) Doubt() string { return s.doubt }
 
 // Info describes the source. A foreign one has only a URL and a size.
 func (s *Source) Info() checkpoint.Info {
@@ -125,5 +130,10 @@ func openForeign(ctx context.Context, dir, name string, find finder) (s *Source,
 			return nil, fmt.Errorf("%s lacks %q, which the index says it holds", store.URL(file), name)
 		}
 	}
-	return &Source{r, store.URL(name), store, config}, nil
+	s = &Source{Reader: r, url: store.URL(name), store: store, config: config}
+	if s.doubt, err = s.checkRanks(ctx); err != nil {
+		r.Close()
+		return nil, err
+	}
+	return s, nil
 }

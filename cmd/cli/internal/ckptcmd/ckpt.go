@@ -77,10 +77,13 @@ func (c *call) warnf(format string, args ...any) {
 // open opens a checkpoint or a foreign model.
 func (c *call) open(ctx context.Context, ref string) (*convert.Source, error) {
 	source, err := convert.Open(ctx, ref)
-	if err == nil {
-		c.warnPassed(source.Reader)
+	if err != nil {
+		return nil, err
 	}
-	return source, err
+	if c.warnPassed(source.Reader); source.Doubt() != "" {
+		c.warnf("%s", source.Doubt())
+	}
+	return source, nil
 }
 
 func (c *call) warnPassed(r *checkpoint.Reader) {

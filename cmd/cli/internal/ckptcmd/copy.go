@@ -53,6 +53,9 @@ func copying(importing bool, cmd *cobra.Command) *cobra.Command {
 			return err
 		}
 		defer source.Close()
+		if importing && !source.Foreign() {
+			c.warnf("%s is a checkpoint already; as with cp, it keeps its step and reason", source.Info().URL)
+		}
 		options.Progress = c.bar.advance
 		info, err := convert.Copy(ctx, source, c.args[1], options)
 		if errors.Is(err, convert.ErrOccupied) {
