@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -34,7 +35,7 @@ type Report struct {
 const (
 	OnlyInA  = "only_in_a"
 	OnlyInB  = "only_in_b"
-	Type     = "type"     // the dtypes, shapes or numbers of ranks differ, or only one is a tensor
+	Type     = "type"     // the dtypes, shapes or numbers of ranks differ, only one is a tensor, or the containers' or keys' types differ
 	Plain    = "value"    // two plain values differ
 	Elements = "elements" // two tensors of one type differ
 )
@@ -49,8 +50,8 @@ type Difference struct {
 	*Distance
 }
 
-// Diff compares two states bit for bit, name by name. Steps, metadata, meshes, layouts, ties and
-// compression play no part.
+// Diff compares two states bit for bit, name by name. Steps, metadata, meshes, layouts, ties, the
+// order of keys and compression play no part, nor does whether a dot in a name parts two keys.
 func Diff(ctx context.Context, a, b *convert.Source, options DiffOptions) (Report, error) {
 	sides := map[string]*[2]operand{}
 	for i, source := range []*convert.Source{a, b} {
@@ -68,11 +69,12 @@ func Diff(ctx context.Context, a, b *convert.Source, options DiffOptions) (Repor
 	if len(sides) == 0 {
 		return Report{}, fmt.Errorf("no name in either checkpoint matches %q", options.Pattern)
 	}
-	d := differ{found: []Difference{}}
+	d := differ{found: []Difference{}, seen: map[Difference]bool{}}
 	for name, pair := range sides {
 		if err := d.add(ctx, name, pair[0], pair[1]); err != nil {
 			return Report{}, err
 		}
+		d.addPath(pair[0], pair[1])
 	}
 	// In the order of their names, tensors lie mostly in the order of their files.
 	slices.SortFunc(d.pairs, func(a, b *pair) int { return strings.Compare(a.Name, b.Name) })
@@ -84,7 +86,7 @@ func Diff(ctx context.Context, a, b *convert.Source, options DiffOptions) (Repor
 			d.found = append(d.found, p.Difference)
 		}
 	}
-	slices.SortFunc(d.found, func(a, b Difference) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(d.found, func(a, b Difference) int { return cmp.Or(strings.Compare(a.Name, b.Name), strings.Compare(a.A, b.A)) })
 	return Report{len(d.found) == 0, len(sides), d.found}, nil
 }
 
@@ -127,7 +129,8 @@ func (o operand) shapes(ctx context.Context) (shapes [][]int, err error) {
 
 type differ struct {
 	found []Difference
-	pairs []*pair // whose data is still to be compared
+	pairs []*pair             // whose data is still to be compared
+	seen  map[Difference]bool // among containers and keys
 }
 
 func (d *differ) add(ctx context.Context, name string, a, b operand) error {
@@ -148,6 +151,44 @@ func (d *differ) add(ctx context.Context, name string, a, b operand) error {
 	}
 	d.found = append(d.found, difference)
 	return nil
+}
+
+// addPath compares what two leaves' equal names hide: the types of their containers and keys.
+func (d *differ) addPath(a, b operand) {
+	for a.node != nil && b.node != nil && a.node.Parent >= 0 && b.node.Parent >= 0 {
+		parentA, parentB := &a.source.Tree().Nodes[a.node.Parent], &b.source.Tree().Nodes[b.node.Parent]
+		keyA, keyB := keyOf(a.node), keyOf(b.node)
+		if strings.Trim(keyA, `"`) != strings.Trim(keyB, `"`) {
+			return
+		}
+		difference := Difference{Name: parentA.Name, Kind: Type, A: containerOf(parentA), B: containerOf(parentB)}
+		if difference.A == difference.B {
+			difference = Difference{Name: a.node.Name, Kind: Type, A: "key " + keyA, B: "key " + keyB}
+		}
+		if difference.A != difference.B && !d.seen[difference] {
+			d.seen[difference], d.found = true, append(d.found, difference)
+		}
+		a.node, b.node = parentA, parentB
+	}
+}
+
+// keyOf returns a node's key as its name has it, and in quotes if it is a string.
+func keyOf(node *tree.Node) string {
+	if text, isText := node.Key.(string); isText {
+		return `"` + text + `"`
+	}
+	flat, _ := tree.Flatten(node.Key) // it was stored, so it can be
+	return string(flat.JSON)
+}
+
+func containerOf(node *tree.Node) string {
+	switch string(node.JSON) {
+	case `[`:
+		return "a list"
+	case `{"tuple":[`:
+		return "a tuple"
+	}
+	return "a mapping"
 }
 
 func (d *differ) addData(ctx context.Context, name string, a, b operand) error {

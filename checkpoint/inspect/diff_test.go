@@ -102,6 +102,18 @@ func TestDiffNamesEveryKindOfDifference(t *testing.T) {
 		"zero {1 2 [0] 0 0}")
 }
 
+func TestDiffSeesTheTypesBehindEqualNames(t *testing.T) {
+	a := saved(t, state{
+		"betas": []any{1, 2}, "slots": tree.Dict{{Key: 0, Value: state{"m": 1, "v": 2}}}, "groups": []any{1},
+		"model": state{"w": floats(1)}, "same": tree.Dict{{Key: "b", Value: 1}, {Key: "a", Value: 2}},
+	})
+	b := saved(t, state{
+		"betas": tree.Tuple{1, 2}, "slots": state{"0": state{"m": 1, "v": 2}}, "groups": state{"0": 1},
+		"model.w": floats(1), "same": state{"a": 2, "b": 1},
+	})
+	wantDiff(t, a, b, "betas type: a list | a tuple", "groups type: a list | a mapping", `slots.0 type: key 0 | key "0"`)
+}
+
 func TestDiffFindsSingleElementsAcrossMeshes(t *testing.T) {
 	values := make([]float32, 2000*1000)
 	before := saved(t, state{"w": tensor.Of(values, 2000, 1000)})
