@@ -84,6 +84,7 @@ func TestBadFile(t *testing.T) {
 		data + "mesh: {pipeline: 3}":                    "mesh has data, fsdp, tensor, workers, device_memory",
 		data + "optimizer: sgd":                         "optimizer is a section, not a key; optimizer has name, lr",
 		data + "train: {steps: many}":                   `job.yaml:2: train.steps: want a number`,
+		data + "train:\n  steps:\u00a03\n  batch: 2":    "no-break spaces",
 		data + "train: {steps: 2.5}":                    "want a whole number",
 		data + "train:\n  steps:":                       "has no value",
 		data + "train: {steps: [1]}":                    "single value",

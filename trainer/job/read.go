@@ -71,7 +71,7 @@ func (j *Job) parse(path string, text []byte) error {
 	}
 	file, err := parser.ParseBytes(text, 0)
 	if err != nil {
-		return syntaxError(path, err)
+		return syntaxError(path, text, err)
 	}
 	documents := slices.DeleteFunc(file.Docs, func(d *ast.DocumentNode) bool {
 		return d.Body == nil || d.Body.Type() == ast.DirectiveType || d.Body.Type() == ast.CommentType
@@ -88,7 +88,7 @@ func (j *Job) parse(path string, text []byte) error {
 	}
 	var document any
 	if err := yaml.NodeToValue(documents[0].Body, &document); err != nil {
-		return syntaxError(path, err)
+		return syntaxError(path, text, err)
 	}
 	sections, ok := document.(map[string]any)
 	if !ok {
@@ -139,11 +139,16 @@ func keyLines(body ast.Node) map[string]int {
 	return lines
 }
 
-func syntaxError(path string, err error) error {
+func syntaxError(path string, text []byte, err error) error {
 	if syntax, ok := errors.AsType[yaml.Error](err); ok && syntax.GetToken() != nil {
 		message := syntax.GetMessage()
-		if strings.Contains(message, "alias") {
+		switch {
+		case !slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
+			message += "; if this is training data, it goes in --data"
+		case strings.Contains(message, "alias"):
 			message += "; put quotes around a pattern that starts with *"
+		case bytes.ContainsRune(text, '\u00a0'):
+			message += "; the file has no-break spaces, which YAML does not take for spaces"
 		}
 		return fmt.Errorf("%s:%d: bad YAML: %s", path, syntax.GetToken().Position.Line, message)
 	}
