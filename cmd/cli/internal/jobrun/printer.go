@@ -18,6 +18,8 @@ const (
 	// queued is how many events may wait for a slow reader before it holds up the job.
 	queued = 1 << 16
 	redraw = 100 * time.Millisecond
+	// barColumns is the least that the bar and its percentage take.
+	barColumns = 14
 )
 
 // A printer writes events as JSON, as lines or, on a terminal, around a progress bar.
@@ -95,8 +97,12 @@ func (p *printer) advance(step event.Step) error {
 	}
 	p.seconds += (step.Seconds - p.seconds) / 10
 	left := time.Duration(min(float64(p.steps-step.Step)*p.seconds, 1e9)) * time.Second
-	p.bar.Describe(fmt.Sprintf("step %d/%d  loss %.3f  %s tokens/s  %s left",
-		step.Step, p.steps, step.Loss, humanize.Comma(int64(float64(step.Tokens)/p.seconds)), left))
+	text := fmt.Sprintf("step %d/%d  loss %.3f  %s tokens/s  %s left",
+		step.Step, p.steps, step.Loss, humanize.Comma(int64(float64(step.Tokens)/p.seconds)), left)
+	if width := ui.Width(p.out); width > barColumns {
+		text = text[:min(len(text), width-barColumns)] // a line that wraps cannot be redrawn
+	}
+	p.bar.Describe(text)
 	err := p.bar.Set64(step.Step)
 	if step.Step == p.steps {
 		p.bar = nil // it stays on the screen, with the last loss

@@ -27,6 +27,14 @@ func Table(w io.Writer, rows [][]string) error {
 	return table.Flush()
 }
 
+// Width returns the number of columns of a terminal, or 0 if w is none.
+func Width(w io.Writer) (columns int) {
+	if file, ok := w.(*os.File); ok {
+		columns, _, _ = term.GetSize(int(file.Fd()))
+	}
+	return max(columns, 0)
+}
+
 // IsTerminal reports whether w is a terminal.
 func IsTerminal(w io.Writer) bool {
 	file, ok := w.(*os.File)
