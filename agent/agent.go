@@ -38,6 +38,8 @@ type Config struct {
 	MaxRestarts  int
 	StartTimeout time.Duration
 	Heartbeat    time.Duration
+	// AnswerTimeout bounds the wait for a host's answer to a sync point. Zero takes the coordinator's default.
+	AnswerTimeout time.Duration
 
 	// Events receives one event at a time.
 	Events func(event.Event)
@@ -54,28 +56,31 @@ type Program interface {
 	Close()
 }
 
-// Run takes part in the job until it ends, or until this host is dismissed from it. The error is
-// nil unless the outcome is Failed.
-func Run(ctx context.Context, config Config, program Program) (coordinator.Outcome, error) {
+// Run prepares a program, and takes part in the job until it ends or this host is dismissed from it.
+// The error is nil unless the outcome is Failed. A notice cuts a slow prepare short.
+func Run(ctx context.Context, config Config, prepare func(context.Context) (Program, error)) (coordinator.Outcome, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	h := &Host{Config: config, ctx: ctx}
 	defer h.calls.Wait()
 	defer cancel()
 
+	noticed, joined := h.watch()
+	program, err := unlessNoticed(ctx, noticed, prepare)
+	if errors.Is(err, errNoticed) {
+		return h.end(nil, err)
+	} else if err != nil {
+		return coordinator.Failed, err
+	}
 	connection, err := connect(config)
 	if err != nil {
 		return h.end(nil, err)
 	}
 	defer connection.close()
-	joining, joined := h.watch()
-	session, err := h.join(joining, connection, program)
-	joined(session)
+	session, err := unlessNoticed(ctx, noticed, func(ctx context.Context) (*coordinator.Session, error) { return h.join(ctx, connection, program) })
 	if err != nil {
-		if errors.Is(context.Cause(joining), errNoticed) {
-			return h.end(&coordinator.End{Outcome: coordinator.Preempted}, nil)
-		}
 		return h.end(nil, err)
 	}
+	joined(session)
 	defer session.Close()
 	status, err := connection.client.Job(ctx, h.Job)
 	if err != nil {
@@ -91,7 +96,7 @@ func (h *Host) join(ctx context.Context, c *connection, program Program) (*coord
 	options := coordinator.JoinOptions{
 		Job: h.Job, MinHosts: h.MinNodes, MaxHosts: h.MaxNodes, Output: h.Out, Settings: program.Settings(),
 		Host: fmt.Sprintf("%s/%d", hostname(), os.Getpid()), NodeIndex: h.NodeRank, Ranks: runtime.GOMAXPROCS(0), Essential: c.server != nil,
-		Incarnation: rand.Text(),
+		Incarnation: rand.Text(), AnswerTimeout: h.AnswerTimeout,
 		MaxRestarts: h.MaxRestarts, Lease: max(h.Heartbeat, time.Second), StartTimeout: h.StartTimeout, ReplaceTimeout: h.StartTimeout,
 	}
 	options.Settings["--no-encrypt"] = fmt.Sprint(h.Unencrypted)
@@ -139,16 +144,18 @@ func (h *Host) serve(program Program) (*coordinator.End, error) {
 
 // end emits the last event.
 func (h *Host) end(end *coordinator.End, err error) (coordinator.Outcome, error) {
-	if end == nil {
+	if errors.Is(err, errNoticed) {
+		end, err = &coordinator.End{Outcome: coordinator.Preempted, Cause: err.Error()}, nil
+	} else if end == nil {
 		end = &coordinator.End{Outcome: coordinator.Failed}
 	}
-	last := event.End{Outcome: end.Outcome.String(), Step: end.Step}
+	last := event.End{Outcome: end.Outcome.String(), Step: end.Step, Cause: end.Cause}
 	if err == nil && end.Outcome == coordinator.Failed {
 		err = end
 	}
 	if err != nil {
 		end.Outcome = coordinator.Failed
-		last.Outcome, last.Error = end.Outcome.String(), err.Error()
+		last.Outcome, last.Cause, last.Error = end.Outcome.String(), "", err.Error()
 	}
 	h.Emit(last)
 	return end.Outcome, err

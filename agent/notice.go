@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/waypost/waypost/agent/event"
@@ -10,41 +11,51 @@ import (
 	"github.com/waypost/waypost/preemption"
 )
 
-// joinPatience is how long a host goes on trying to join after a notice. Until it has joined, it
-// has nothing to save.
+// joinPatience is how long a host goes on preparing, and then trying to join, after a notice. Until
+// it has joined, it has nothing to save.
 const joinPatience = 3 * time.Second
 
-var errNoticed = errors.New("a notice came before the job could be joined")
+var errNoticed = errors.New("before this host had joined the job, so it had nothing to save")
 
-// watch passes the sources' notices to the coordinator. It returns the context for joining the
-// job, and a function to call with the result.
-func (h *Host) watch() (context.Context, func(*coordinator.Session)) {
-	joining, giveUp := context.WithCancelCause(h.ctx)
-	joined := make(chan struct{})
+// watch passes the sources' notices to the coordinator, once joined has been called. The first
+// one ends noticed.
+func (h *Host) watch() (noticed context.Context, joined func(*coordinator.Session)) {
+	noticed, raise := context.WithCancelCause(context.Background())
+	ready := make(chan struct{})
 	notices := preemption.Watch(h.ctx, func(err error) { h.Warnf("%v", err) }, h.Sources...)
 	h.calls.Go(func() {
-		for {
+		for h.ctx.Err() == nil {
 			select {
 			case notice := <-notices:
-				timer := time.AfterFunc(joinPatience, func() { giveUp(errNoticed) })
-				<-joined
-				if timer.Stop(); h.Session != nil {
+				raise(fmt.Errorf("%s %w", notice.Source, errNoticed))
+				select {
+				case <-ready:
 					h.notify(notice)
+				case <-h.ctx.Done():
 				}
 			case <-h.ctx.Done():
-				return
 			}
 		}
 	})
-	return joining, func(session *coordinator.Session) {
+	return noticed, func(session *coordinator.Session) {
 		h.events.Lock()
 		h.Session = session
 		h.events.Unlock()
-		close(joined)
-		if session != nil {
-			h.calls.Go(h.announceNotices)
-		}
+		close(ready)
+		h.calls.Go(h.announceNotices)
 	}
+}
+
+// unlessNoticed calls do, and gives it up with errNoticed if it is still at work joinPatience after a notice.
+func unlessNoticed[T any](ctx, noticed context.Context, do func(context.Context) (T, error)) (T, error) {
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
+	defer context.AfterFunc(noticed, func() { time.AfterFunc(joinPatience, func() { giveUp(context.Cause(noticed)) }) })()
+	result, err := do(ctx)
+	if cause := context.Cause(ctx); err != nil && errors.Is(cause, errNoticed) {
+		err = cause
+	}
+	return result, err
 }
 
 // Notice tells the coordinator that a worker was signalled. It does not wait.

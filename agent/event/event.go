@@ -134,6 +134,7 @@ type Output struct {
 type End struct {
 	Outcome string `json:"-"` // done, preempted, cancelled or failed
 	Step    int64  `json:"step"`
+	Cause   string `json:"cause,omitempty"` // of a preemption or a cancellation
 	Error   string `json:"error,omitempty"`
 }
 
@@ -200,11 +201,15 @@ func (e Warning) String() string    { return "warning: " + e.Message }
 func (e Output) String() string     { return fmt.Sprintf("[%d] %s", e.Rank, e.Text) }
 
 func (e End) String() string {
+	line := fmt.Sprintf("%s at step %d", e.Outcome, e.Step)
+	if e.Cause != "" {
+		line += " (" + e.Cause + ")"
+	}
 	switch e.Outcome {
 	case "failed":
 		return "failed: " + e.Error
 	case "preempted":
-		return fmt.Sprintf("preempted at step %d; run the same command again to resume", e.Step)
+		return line + "; run the same command again to resume"
 	}
-	return fmt.Sprintf("%s at step %d", e.Outcome, e.Step)
+	return line
 }

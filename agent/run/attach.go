@@ -82,7 +82,7 @@ func Attach(ctx context.Context, config agent.Config, options AttachOptions) (er
 			}
 		}
 	}
-	_, err = agent.Run(ctx, config, &Program{attached: a, saved: -1})
+	_, err = agent.Run(ctx, config, func(context.Context) (agent.Program, error) { return &Program{attached: a, saved: -1}, nil })
 	return err
 }
 

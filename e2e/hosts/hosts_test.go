@@ -159,6 +159,16 @@ func TestHostsThatDoNotBelongAreRefused(t *testing.T) {
 	stopTogether(t, f.out, first, second, third)
 }
 
+func TestNoticeWithTooFewHostsSaysThatNothingWasSaved(t *testing.T) {
+	f := newFleet(t, "--nodes=2", "--job=alone")
+	first := f.start(0)
+	jobtest.Eventually(t, "the host has joined", func() bool { return jobtest.Start(t, "job", "status", "--job", "alone").Wait() == 0 })
+	jobtest.Signal(t, first.PID(), syscall.SIGTERM)
+	if cause := first.Exits(75).Last("preempted").Cause; !strings.Contains(cause, "too few hosts to save") {
+		t.Errorf("the cause is %q", cause)
+	}
+}
+
 func TestStartTimeoutListsWhoIsMissing(t *testing.T) {
 	newFleet(t, "--nodes=3", "timeouts.start=1s").start(0).Exits(1).Says("1, 2")
 }

@@ -23,7 +23,7 @@ func Run(cmd *cobra.Command, config agent.Config, asJSON bool, prepare func(cont
 	// A closed terminal, or a reader of the output that has gone (Ctrl-C ends `| tee` too), must not
 	// kill the job before it has saved.
 	abandoned := make(chan os.Signal, 1)
-	signal.Ignore(syscall.SIGPIPE)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // workers would inherit Ignore
 	if !signal.Ignored(syscall.SIGHUP) {
 		signal.Notify(abandoned, syscall.SIGHUP)
 	}
@@ -47,11 +47,7 @@ func Run(cmd *cobra.Command, config agent.Config, asJSON bool, prepare func(cont
 	defer output.close()
 	config.Events = output.print
 
-	program, err := prepare(ctx)
-	if err != nil {
-		return err
-	}
-	outcome, err := agent.Run(ctx, config, program)
+	outcome, err := agent.Run(ctx, config, prepare)
 	supervised, _ := cmd.Flags().GetBool(supervisedFlag) // AddFlags has added it
 	switch {
 	case outcome == coordinator.Preempted:
