@@ -17,13 +17,13 @@ const DefaultPort = 29620
 // Locate completes a job on several hosts from the environment that torchrun's conventions, Slurm
 // or an Indexed Job give it: this host's rank and, without a cluster, the master's address.
 func (c *Config) Locate() error {
-	if c.MaxNodes <= 1 {
+	if c.MaxNodes <= 1 && c.NodeRank == nil {
 		return nil
 	}
 	if err := c.findRank(); err != nil {
 		return err
 	}
-	if len(c.Coordinator) > 0 {
+	if c.MaxNodes <= 1 || len(c.Coordinator) > 0 {
 		return nil
 	}
 	c.Master = cmp.Or(c.Master, os.Getenv("MASTER_ADDR"),

@@ -12,6 +12,7 @@ import (
 	"github.com/waypost/waypost/agent/event"
 	"github.com/waypost/waypost/checkpoint"
 	"github.com/waypost/waypost/checkpoint/convert"
+	"github.com/waypost/waypost/storage"
 	"github.com/waypost/waypost/trainer/model"
 )
 
@@ -74,18 +75,22 @@ func readIdentity(reader *checkpoint.Reader) (*identity, error) {
 }
 
 // peek returns the identity in the output's latest checkpoint, or nil. Whatever stands in the way
-// is dealt with by the restore.
-func (p *Program) peek(ctx context.Context) *identity {
-	if p.options.StartOver {
-		return nil
-	}
+// is dealt with by the restore. It refuses an output that is itself a checkpoint.
+func (p *Program) peek(ctx context.Context) (*identity, error) {
 	reader, err := checkpoint.Open(ctx, p.options.Out)
 	if err != nil {
-		return nil
+		return nil, nil
 	}
 	defer reader.Close()
+	url := reader.Info().URL
+	if folder, _ := storage.Split(url); folder != p.options.Out {
+		return nil, fmt.Errorf("--out names one checkpoint, not a job's output; to go on from it, run `waypost ckpt cp %s NEW` and pass --out NEW", url)
+	}
+	if p.options.StartOver {
+		return nil, nil
+	}
 	id, _ := readIdentity(reader)
-	return id
+	return id, nil
 }
 
 // mayChange reports whether a resumed job may differ in a setting.

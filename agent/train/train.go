@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net"
 
 	"github.com/waypost/waypost/agent"
 	"github.com/waypost/waypost/agent/internal/serve"
@@ -27,8 +28,9 @@ func Work() error { return worker.Run() }
 
 // Options are what a job file does not say.
 type Options struct {
-	Out      string
-	MinHosts int
+	Out       string // an absolute path or a URL
+	MinHosts  int
+	Advertise string // as in [agent.Config]
 	// StartOver begins at step 0 even if Out has checkpoints.
 	StartOver bool
 }
@@ -54,8 +56,13 @@ func New(ctx context.Context, j *job.Job, options Options) (*Program, error) {
 	ctx, cancel := context.WithTimeout(ctx, j.Timeouts.Start)
 	defer cancel()
 	p := &Program{job: j, options: options, saved: -1}
-	previous := p.peek(ctx)
-	var err error
+	if err := checkAdvertise(options.Advertise); err != nil {
+		return nil, err
+	}
+	previous, err := p.peek(ctx)
+	if err != nil {
+		return nil, err
+	}
 	if p.origin, err = findOrigin(ctx, j, previous); err != nil {
 		return nil, err
 	}
@@ -75,6 +82,18 @@ func New(ctx context.Context, j *job.Job, options Options) (*Program, error) {
 		return p, p.identity().continues(previous)
 	}
 	return p, nil
+}
+
+// checkAdvertise refuses an address that the workers could not listen on, before this host can fail a job with it.
+func checkAdvertise(address string) error {
+	if address == "" {
+		return nil
+	}
+	listener, err := net.Listen("tcp", net.JoinHostPort(address, "0"))
+	if err != nil {
+		return fmt.Errorf("--advertise is %q; want a name or address of this host, with no port: %w", address, err)
+	}
+	return listener.Close()
 }
 
 // Settings implements [agent.Program]. Files are compared by content, since hosts may mount them apart.

@@ -59,9 +59,9 @@ The job file, with its defaults:
 		if err != nil {
 			return ui.Usage(err)
 		}
-		config.StartTimeout, config.Heartbeat = j.Timeouts.Start, j.Timeouts.Heartbeat
+		config.StartTimeout, config.Heartbeat, config.AnswerTimeout = j.Timeouts.Start, j.Timeouts.Heartbeat, j.Timeouts.Collective
 		err = jobrun.Run(cmd, config, *asJSON, func(ctx context.Context) (agent.Program, error) {
-			program, err := train.New(ctx, j, train.Options{Out: config.Out, MinHosts: config.MinNodes, StartOver: *startOver})
+			program, err := train.New(ctx, j, train.Options{Out: config.Out, MinHosts: config.MinNodes, Advertise: config.Advertise, StartOver: *startOver})
 			if err != nil {
 				return nil, ui.Usage(err)
 			}
