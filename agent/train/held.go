@@ -56,6 +56,7 @@ func (p *pool) rewind(step int64) {
 
 // forget marks the buffers as holding nothing, before they are written to.
 func (p *pool) forget() {
+	p.generation = 0 // what is loaded next says nothing of how far that one's workers got
 	for _, s := range p.seats {
 		s.held = nil
 	}

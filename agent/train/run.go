@@ -40,7 +40,11 @@ type run struct {
 
 // serve runs until the generation ends or something fails.
 func (r *run) serve() error {
-	r.ScheduleSave(r.job.Checkpoint.Interval)
+	if r.nextSave.IsZero() {
+		r.saveIn(r.job.Checkpoint.Interval)
+	} else {
+		r.saveIn(max(1, time.Until(r.nextSave)))
+	}
 	for {
 		view, changed := r.host.Session.View()
 		if view.Generation == r.generation {
@@ -70,9 +74,7 @@ func (r *run) tell(message any) {
 
 // follow passes the coordinator's round on to the workers.
 func (r *run) follow(view coordinator.View) {
-	if view.Notice != nil {
-		r.clearTheWay(view.Notice.Deadline)
-	}
+	r.clearTheWay(view)
 	round := view.Round
 	if round == nil || r.finished {
 		return

@@ -47,6 +47,7 @@ func (r *run) save() error {
 		s.Stall = max(s.Stall, lent.Stall)
 	}
 	r.explain(s, state.Sync)
+	r.saveIn(r.job.Checkpoint.Interval)
 	if s.Step == r.saved {
 		r.tell(protocol.Release{})
 		r.conclude(s)
@@ -67,7 +68,6 @@ func (r *run) save() error {
 		return agent.Fatal(err)
 	}
 	r.saves = append(r.saves, s)
-	r.ScheduleSave(r.job.Checkpoint.Interval)
 	go func() {
 		defer cancel()
 		<-s.Pending.Released()
@@ -118,6 +118,8 @@ func (r *run) conclude(s *save) {
 
 func (r *run) saveEnded(s *save, saved checkpoint.Saved, err error) error {
 	r.saves = slices.DeleteFunc(r.saves, func(other *save) bool { return other == s })
+	// A regroup may have become a stop since its save began.
+	last := s.then != nil && (s.reason != serve.ReasonRegroup || r.round.Action != coordinator.Regroup)
 	switch {
 	case err == nil:
 		r.saved, r.retry = max(r.saved, s.Step), 0
@@ -126,7 +128,7 @@ func (r *run) saveEnded(s *save, saved checkpoint.Saved, err error) error {
 		return nil // the next generation saves, if there is one
 	case errors.Is(err, storage.ErrLockLost):
 		return trouble{error: err} // no other writer has come, so the next generation takes the lock again
-	case errors.Is(err, checkpoint.ErrFenced), errors.Is(err, checkpoint.ErrDiverged), s.then != nil && s.reason != serve.ReasonRegroup:
+	case errors.Is(err, checkpoint.ErrFenced), errors.Is(err, checkpoint.ErrDiverged), last:
 		return agent.Fatal(fmt.Errorf("%w; %s", err, serve.AtRisk(r.saved, s.Step)))
 	case errors.Is(err, context.Canceled):
 		r.GaveWay(&s.Flight)
@@ -144,17 +146,25 @@ func (r *run) retrySave() time.Duration {
 	if interval := r.job.Checkpoint.Interval; interval > 0 {
 		pause = min(pause, interval)
 	}
-	if !r.finished {
-		r.ScheduleSave(pause)
-	}
+	r.saveIn(pause)
 	return pause
 }
 
-// clearTheWay lets a preemption's save go before the periodic ones.
-func (r *run) clearTheWay(deadline time.Time) {
+// saveIn asks for a save after a pause, in this generation or a later one. Zero asks for none.
+func (r *run) saveIn(pause time.Duration) {
+	if r.nextSave = (time.Time{}); pause > 0 {
+		r.nextSave = time.Now().Add(pause)
+	}
+	if !r.finished {
+		r.ScheduleSave(pause)
+	}
+}
+
+// clearTheWay lets a preemption's save go before the periodic ones, if there is a notice.
+func (r *run) clearTheWay(view coordinator.View) {
 	for _, s := range r.saves {
-		if s.then == nil {
-			r.GiveWay(&s.Flight, &r.times, deadline)
+		if view.Notice != nil && s.then == nil {
+			r.GiveWay(&s.Flight, &r.times, view.Notice.Deadline)
 		}
 	}
 }

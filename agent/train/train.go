@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"time"
 
 	"github.com/waypost/waypost/agent"
 	"github.com/waypost/waypost/agent/internal/serve"
@@ -48,7 +49,8 @@ type Program struct {
 	retired *pool // of an earlier placement, kept while its memory has the only state here
 	saved   int64 // the step of the last checkpoint committed or restored, or -1
 
-	times serve.Times
+	times    serve.Times
+	nextSave time.Time // when a timed save or the retry of a failed one is due, if any is
 }
 
 // New checks all of a job that can be checked before it starts, and changes no checkpoint.

@@ -71,8 +71,11 @@ func (r *run) windUp(cause error) error {
 	}
 	deadline, killed := time.After(restTime), map[*seat]bool{}
 	for len(r.busy) > 0 || len(r.saves) > 0 {
+		view, changed := r.host.Session.View()
+		r.clearTheWay(view)
 		var err error
 		select {
+		case <-changed:
 		case letter := <-r.pool.inbox:
 			if _, rests := letter.message.(protocol.Stopped); rests && killed[letter.seat] {
 				continue // too late: wait for its exit

@@ -75,6 +75,31 @@ func TestPreemptionDoesNotQueueBehindASlowSave(t *testing.T) {
 	jobtest.Undisturbed(t, out, preempted(t, job, out))
 }
 
+func TestPreemptionDoesNotQueueBehindASlowSaveThatRecoveryAwaits(t *testing.T) {
+	bucket := gcstest.Start(t)
+	out := bucket.URL("run")
+	holdUploads(bucket)
+	job := jobtest.Start(t, jobtest.Tiny(out, "checkpoint.every=5", "--grace=1h")...)
+	victim := pids(job.Await("start"))[0]
+	job.Await("step", jobtest.From(10))
+	jobtest.Signal(t, victim, syscall.SIGKILL)
+	jobtest.Eventually(t, "the worker is reaped", func() bool { return syscall.Kill(victim, 0) != nil })
+	jobtest.Signal(t, job.PID(), syscall.SIGTERM)
+	job.Await("warning", says("gave up the save of step 5"))
+	jobtest.Undisturbed(t, out, preempted(t, job, out))
+}
+
+func TestNoticeEndsSlowChecksBeforeTheStart(t *testing.T) {
+	bucket := gcstest.Start(t)
+	bucket.Inject(func(gcstest.Request) gcstest.Fault { return gcstest.Stall })
+	job := jobtest.Start(t, jobtest.Tiny(jobtest.Out(t), "data.format=text", "--data="+bucket.URL("book.txt"))...)
+	jobtest.Eventually(t, "the job asks for its data", func() bool { return bucket.Count() > 0 })
+	jobtest.Signal(t, job.PID(), syscall.SIGINT)
+	if cause := job.Exits(75).Last("preempted").Cause; !strings.Contains(cause, "SIGINT before") {
+		t.Errorf("the cause is %q", cause)
+	}
+}
+
 func TestGraceShorterThanTheSave(t *testing.T) {
 	t.Setenv("WAYPOST_GCS_LEASE", "2s")
 	bucket := gcstest.Start(t)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/waypost/waypost/internal/jobtest"
 	"github.com/waypost/waypost/storage"
@@ -109,6 +110,19 @@ func TestRestartsAreBoundedAndEndWithTheCause(t *testing.T) {
 		jobtest.Signal(t, victim, syscall.SIGQUIT)
 	}
 	job.Exits(1).Says("worker 1 (rank 1", "exited with code 2", "its last output")
+}
+
+func TestFailuresDoNotPutTimedSavesOff(t *testing.T) {
+	t.Parallel()
+	job := jobtest.Start(t, jobtest.Tiny(jobtest.Out(t), "mesh.data=1", "checkpoint.interval=2s", "--max-restarts=1000000")...)
+	for deadline := time.Now().Add(jobtest.Patience); len(job.Events("checkpoint")) == 0; {
+		if time.Now().After(deadline) {
+			t.Fatal("a job that keeps failing never saves")
+		}
+		start := job.Await("start")
+		job.Await("step", jobtest.From(start.Step+50))
+		jobtest.Signal(t, pids(start)[0], syscall.SIGKILL)
+	}
 }
 
 func TestLossThatIsNotFiniteStopsBeforeTheUpdate(t *testing.T) {

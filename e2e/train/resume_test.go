@@ -121,6 +121,32 @@ func TestRetentionAndTimedSaves(t *testing.T) {
 	jobtest.Undisturbed(t, out, preempted(t, job, out))
 }
 
+func TestTimedSavesGoOnAfterOneWithNothingNew(t *testing.T) {
+	// The validation holds the job at the step that it resumes from, where the timer finds it.
+	out := jobtest.Out(t)
+	jobtest.Run(t, 0, jobtest.Tiny(out, "train.steps=100")...)
+	job := jobtest.Start(t, jobtest.Tiny(out, "validation.every=100", "validation.samples=5000", "checkpoint.interval=1ns")...)
+	job.Await("checkpoint")
+}
+
+func TestACheckpointIsNoOutput(t *testing.T) {
+	out := jobtest.Out(t)
+	jobtest.Run(t, 0, jobtest.Tiny(out, "train.steps=2", "checkpoint.every=1")...)
+	before := contents(t, filepath.Dir(out))
+	for _, ref := range []string{out + "@1", list(t, out)[0].URL} {
+		jobtest.Run(t, 2, jobtest.Tiny(ref, "train.steps=3")...).Says("names one checkpoint", "ckpt cp")
+	}
+	if !maps.Equal(before, contents(t, filepath.Dir(out))) {
+		t.Error("a refused job wrote files")
+	}
+	fork := jobtest.Out(t)
+	jobtest.Run(t, 0, "ckpt", "cp", out+"@1", fork)
+	if start := jobtest.Run(t, 0, jobtest.Tiny(fork, "train.steps=2")...).Last("start"); start.Step != 1 {
+		t.Errorf("the copy of step 1 resumed from step %d", start.Step)
+	}
+	jobtest.Run(t, 0, "ckpt", "diff", out, fork)
+}
+
 func TestStartingOver(t *testing.T) {
 	out := jobtest.Out(t)
 	jobtest.Run(t, 0, jobtest.Tiny(out, "train.steps=9")...)
@@ -161,6 +187,8 @@ func TestBadInputGetsOneMessageAndTouchesNothing(t *testing.T) {
 		"no Hugging Face folder":     {"model.init=absent"},
 		"s3:// is not supported":     {"--out=s3://bucket/run"},
 		"--nodes is":                 {"--nodes=3:2"},
+		"--node-rank is 1":           {"--node-rank=1"},
+		"--advertise":                {"--advertise=127.0.0.1:5000"},
 		"no secret":                  {"--nodes=2"},
 	} {
 		out := jobtest.Out(t)
