@@ -206,6 +206,10 @@ func (b *Binding) bindRest(ctx context.Context) (extra []string, err error) {
 			continue
 		}
 		anything := b.template.Nodes[s.node].Value == nil
+		_, isTensor := b.saved.Nodes[s.saved].Value.(*tensor.Tensor)
+		if given := &b.template.Nodes[s.node]; isTensor && b.options.Subset && !b.options.Grow && given.Tensor < 0 && string(given.JSON) != "null" {
+			return nil, mismatch("%q is a tensor in the checkpoint and not in the state", given.Name)
+		}
 		for i := s.saved; i < b.saved.Nodes[s.saved].End; i++ {
 			node := &b.saved.Nodes[i]
 			if _, isPlain := node.Value.(tree.PerRank); node.Tensor >= 0 {
