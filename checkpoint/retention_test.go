@@ -3,6 +3,7 @@ package checkpoint_test
 import (
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"math"
 	"os"
 	"path/filepath"
@@ -118,6 +119,19 @@ func TestKeepRules(t *testing.T) {
 	}
 	fails(t, nil, "name of a metric", checkpoint.Keep{Best: 1}.Validate())
 	fails(t, nil, "negative", checkpoint.Keep{Last: -1}.Validate())
+}
+
+func TestMisspeltMetricIsPointedOut(t *testing.T) {
+	for metric, want := range map[string]int{"loss": 0, "los": 1} {
+		var log strings.Builder
+		j := startJob(t, newDisk(t), 1, checkpoint.Options{Keep: checkpoint.Keep{Best: 1, Metric: metric}, Logger: slog.New(slog.NewTextHandler(&log, nil))})
+		for step := range int64(4) {
+			ok(t, j.saveLoss(step, 1)...)
+		}
+		if got := strings.Count(log.String(), "metric="+metric); got != want {
+			t.Errorf("%s: the log is %q", metric, &log)
+		}
+	}
 }
 
 // record is what a test knows of one checkpoint.

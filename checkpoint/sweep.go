@@ -25,10 +25,11 @@ type sweeper struct {
 	logger *slog.Logger
 	dryRun bool
 
-	mu    sync.Mutex
-	known map[outdir.Attempt]Info // old ones that stay for good, which would make each sweep slower
-	sound map[outdir.Attempt]bool // verified, or just written
-	clean outdir.Attempt          // the last commit after which nothing was left to delete
+	mu     sync.Mutex
+	known  map[outdir.Attempt]Info // old ones that stay for good, which would make each sweep slower
+	sound  map[outdir.Attempt]bool // verified, or just written
+	clean  outdir.Attempt          // the last commit after which nothing was left to delete
+	warned bool
 }
 
 func newSweeper(dir outdir.Dir, keep Keep, logger *slog.Logger) *sweeper {
@@ -62,6 +63,7 @@ func (s *sweeper) sweep(ctx context.Context, inView func(outdir.Attempt) bool, a
 	if err != nil {
 		return swept, err
 	}
+	s.checkMetric(c.entries, expired)
 	remove := func(attempt outdir.Attempt) (bool, error) {
 		if err := allowed(); err != nil || s.dryRun {
 			return s.dryRun, err
@@ -92,6 +94,15 @@ func (s *sweeper) sweep(ctx context.Context, inView func(outdir.Attempt) bool, a
 		}
 	}
 	return swept, err
+}
+
+// checkMetric warns, once, of deleting by a metric that no checkpoint has: it may be misspelt.
+func (s *sweeper) checkMetric(entries, expired []entry) {
+	has := func(e entry) bool { _, has := e.Metrics[s.keep.Metric]; return has }
+	if s.keep.Best > 0 && len(expired) > 0 && !s.warned && !slices.ContainsFunc(entries, has) {
+		s.warned = true
+		s.logger.Warn("no checkpoint has the metric that the best are kept by, so none is kept for it", "metric", s.keep.Metric)
+	}
 }
 
 // choose applies the rules, after making sure that what they leave can be restored.
