@@ -34,6 +34,7 @@ var crashSteps = []struct {
 }
 
 func TestEveryAcknowledgedChangeSurvivesAFaultAndACrash(t *testing.T) {
+	t.Parallel()
 	for name, fault := range map[string]error{
 		"killed": storagetest.ErrKilled, "no space": syscall.ENOSPC,
 		"no permission": syscall.EACCES, "lost reply": storagetest.LostReply(syscall.EIO),

@@ -27,7 +27,9 @@ type gcs struct {
 	bucket  *cloud.BucketHandle
 	root    string // gs://bucket/prefix
 	prefix  string // empty, or ending in a slash
-	part    int    // partSize, but less in tests
+	part    int    // partSize, but less in tests, like the next two
+	page    int
+	compose int
 	timeout time.Duration
 	lease   time.Duration
 	uploads chan struct{} // holds one token for each part in flight
@@ -35,7 +37,7 @@ type gcs struct {
 
 func openGCS(ctx context.Context, url string) (_ Store, err error) {
 	defer annotate(&err, "open", url)
-	s := &gcs{root: strings.TrimRight(url, "/"), part: partSize, uploads: make(chan struct{}, maxTransfers)}
+	s := &gcs{root: strings.TrimRight(url, "/"), part: partSize, page: pageSize, compose: maxCompose, uploads: make(chan struct{}, maxTransfers)}
 	bucket, prefix, _ := strings.Cut(strings.TrimPrefix(s.root, gcsScheme), "/")
 	if !bucketPattern.MatchString(bucket) || checkDir(prefix) != nil {
 		return nil, errors.New(`want gs://bucket/prefix, with a lower-case bucket and no empty, "." or ".." element`)
@@ -122,7 +124,7 @@ func (s *gcs) list(ctx context.Context, dir, delimiter string) (infos []Info, er
 		var page []*cloud.ObjectAttrs
 		err := s.retry(ctx, func(ctx context.Context) error {
 			page = nil
-			next, err := iterator.NewPager(s.bucket.Objects(ctx, query), pageSize, token).NextPage(&page)
+			next, err := iterator.NewPager(s.bucket.Objects(ctx, query), s.page, token).NextPage(&page)
 			if err == nil {
 				token = next
 			}

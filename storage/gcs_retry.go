@@ -17,6 +17,9 @@ import (
 	"github.com/waypost/waypost/storage/internal/probe"
 )
 
+// firstPause comes before the first retry. Tests shorten it.
+var firstPause = 20 * time.Millisecond
+
 // retry repeats an idempotent request until it succeeds, fails for good, or s.timeout is over.
 // The client's own retries are off, since they wait forever on a request that stalls. Here the
 // first attempt gets an eighth of the time, and each that runs out doubles it for the next.
@@ -27,7 +30,7 @@ func (s *gcs) retry(ctx context.Context, request func(context.Context) error) er
 // retryAs is retry, and says what a drill is told of each attempt.
 func (s *gcs) retryAs(ctx context.Context, op tap.Op, name string, request func(context.Context) error) error {
 	deadline := time.Now().Add(s.timeout)
-	patience, pause := s.timeout/8, 20*time.Millisecond
+	patience, pause := s.timeout/8, firstPause
 	for attempts := 1; ; attempts++ {
 		attempt, cancel := context.WithTimeout(ctx, min(patience, time.Until(deadline)))
 		err := probe.Drill(attempt, op, s.URL(name), func() error { return request(attempt) })

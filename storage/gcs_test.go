@@ -51,21 +51,27 @@ func TestAFaultAtEveryRequestCommitsOnce(t *testing.T) {
 func TestManyPartsAreComposedInOrder(t *testing.T) {
 	store := open(t, gcstest.Start(t).URL("run"))
 	storage.SetPartSize(store, 10)
-	for _, parts := range []int{31, 32, 33, 1100} {
+	for _, parts := range []int{31, 32, 33, 70} {
+		if parts == 70 {
+			storage.SetBatchSize(store, 4) // so that composed parts are composed again
+		}
 		data, name := pattern(5+10*parts), fmt.Sprint(parts)
 		must(t, stream(t.Context(), store, name, data, 5, 7))
 		wantFile(t, store, name, data)
 	}
-	wantNames(t, store.Walk, "", "1100 31 32 33")
+	wantNames(t, store.Walk, "", "31 32 33 70")
 }
 
 func TestListingGoesPastOnePage(t *testing.T) {
-	store := open(t, gcstest.Start(t).URL("run"))
-	for i := range 1010 {
+	server := gcstest.Start(t)
+	store := open(t, server.URL("run"))
+	storage.SetBatchSize(store, 10)
+	for i := range 25 {
 		must(t, store.Put(t.Context(), fmt.Sprint("dir/", i), nil))
 	}
-	if infos, err := store.List(t.Context(), "dir"); len(infos) != 1010 {
-		t.Fatalf("got %d files (%v), want 1010", len(infos), err)
+	server.Inject(nil)
+	if infos, err := store.List(t.Context(), "dir"); len(infos) != 25 || server.Count() < 3 {
+		t.Fatalf("got %d files (%v) in %d requests, want 25 in 3", len(infos), err, server.Count())
 	}
 }
 

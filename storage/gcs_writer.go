@@ -130,9 +130,9 @@ func (w *gcsWriter) assemble(head []byte) (request, error) {
 	if len(head) > 0 {
 		sources = slices.Insert(sources, 0, w.send(upload(head), func() {}))
 	}
-	for w.wait() == nil && len(sources) > maxCompose {
+	for w.wait() == nil && len(sources) > w.store.compose {
 		var larger []*part
-		for group := range slices.Chunk(sources, maxCompose) {
+		for group := range slices.Chunk(sources, w.store.compose) {
 			larger = append(larger, w.send(w.compose(group), func() {}))
 		}
 		sources = larger

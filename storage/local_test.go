@@ -58,6 +58,7 @@ func TestAKilledHolderFreesTheLock(t *testing.T) {
 }
 
 func TestAnyMixOfWritesGivesTheSameFile(t *testing.T) {
+	t.Parallel()
 	store, source := open(t, t.TempDir()), pattern(6<<20)
 	rapid.Check(t, func(r *rapid.T) {
 		want := source[:rapid.SampledFrom([]int{0, 8, 4096, 5000}).Draw(r, "head")]
