@@ -129,6 +129,7 @@ func TestSavesWriteTogetherAndCommitInOrder(t *testing.T) {
 	disk := newDisk(t)
 	j := startJob(t, disk, 2, checkpoint.Options{})
 	hold, _, release := holdStepOne()
+	defer release()
 	j.stores[1].Inject(hold)
 	j.begin(t, 1)
 	for _, second := range j.begin(t, 2) {
@@ -144,6 +145,7 @@ func TestCancelledSaveMakesWay(t *testing.T) {
 	disk := newDisk(t)
 	j := startJob(t, disk, 2, checkpoint.Options{})
 	hold, reached, release := holdStepOne()
+	defer release()
 	j.stores[1].Inject(hold)
 	periodic := j.begin(t, 1)
 	<-reached

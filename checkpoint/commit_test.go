@@ -23,8 +23,8 @@ func sweep(t *testing.T, fault error, check func(t *testing.T, disk *storagetest
 	t.Parallel()
 	for host := range 2 {
 		for n, reached := 1, true; reached; n++ {
+			reached = false
 			t.Run(fmt.Sprintf("host %d call %d", host, n), func(t *testing.T) {
-				reached = false
 				disk := newDisk(t)
 				j := startJob(t, disk, 2, keepOne)
 				ok(t, j.save(10)...)
@@ -105,6 +105,7 @@ func TestLatestWaitsForTheSlowestHost(t *testing.T) {
 	j := startJob(t, disk, 3, keepOne)
 	ok(t, j.save(10)...)
 	hold, reached, release := storagetest.Hold(func(op storagetest.Op) bool { return isData(op) && op.Kind == storagetest.Sync })
+	defer release()
 	j.stores[2].Inject(hold)
 	var pending [3]*checkpoint.Pending
 	ok(t, j.each(func(host int, m *checkpoint.Manager) (err error) {
@@ -147,8 +148,8 @@ func (lapsed) Release() error                                     { return nil }
 func TestOldWriterWakesAtEachCall(t *testing.T) {
 	t.Parallel()
 	for n, reached := 1, true; reached; n++ {
+		reached = false
 		t.Run(fmt.Sprint("call ", n), func(t *testing.T) {
-			reached = false
 			disk := newDisk(t)
 			store := disk.Open()
 			old, err := checkpoint.NewManager(ctx, "", checkpoint.Options{Store: lapsed{store}, Keep: keepOne.Keep, Logger: silent})
