@@ -3,7 +3,8 @@
 Usage: python jax_checkpoint.py STATE DIR [REPEATS]
 
 Prints one JSON line of median seconds, with that script's keys. The staging memory is made before the first save, as
-a training loop's first step does.
+a training loop's first step does. Saves bypass the page cache, so `load_cold` reads the disk; `load` and `reshard` read
+a warm cache, as the peer's do.
 """
 
 import json
@@ -37,7 +38,7 @@ def main(state_name: str, root: str, repeats: str = "3") -> None:
         return {n: jax.ShapeDtypeStruct(s, np.float32, sharding=sharding(s)) for n, s in shapes.items()}
 
     state = {n: jax.device_put(rng.standard_normal(t.shape, np.float32), t.sharding) for n, t in target(0).items()}
-    times: dict[str, list[float]] = {name: [] for name in ("save", "load", "reshard", "stall")}
+    times: dict[str, list[float]] = {name: [] for name in ("save", "load_cold", "load", "reshard", "stall")}
     for _ in range(int(repeats)):
         with waypost.CheckpointManager(f"{root}/waypost") as manager:
             manager.prepare(state)
@@ -46,7 +47,7 @@ def main(state_name: str, root: str, repeats: str = "3") -> None:
             times["stall"].append(time.perf_counter() - start)
             manager.join()
             times["save"].append(time.perf_counter() - start)
-            for name, dim in (("load", 0), ("reshard", -1)):
+            for name, dim in (("load_cold", 0), ("load", 0), ("reshard", -1)):
                 wanted = target(dim)
                 start = time.perf_counter()
                 jax.block_until_ready(manager.load(wanted))

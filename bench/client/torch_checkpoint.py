@@ -3,7 +3,8 @@
 Usage: torchrun ... torch_checkpoint.py STATE DIR [REPEATS]
 
 Prints one JSON line of median seconds, with that script's keys. `stall` is the first save_async, which also makes the
-staging memory, and `stall_cached` a later one. `idle_step` is a step on which nothing is due.
+staging memory, and `stall_cached` a later one. Saves bypass the page cache, so `load_cold` reads the disk; `load` and
+`reshard` read a warm cache, as the peer's do. `idle_step` is a step on which nothing is due.
 """
 
 import json
@@ -47,6 +48,7 @@ def main(state_name: str, root: str, repeats: str = "3") -> None:
             cases = {
                 "stall": partial(manager.save_async, 1, state, force=True),
                 "save": partial(manager.save, 2, state, force=True),
+                "load_cold": partial(manager.restore, state_dict=state),
                 "load": partial(manager.restore, state_dict=state),
                 "reshard": partial(manager.restore, state_dict=transposed),
                 "stall_cached": partial(manager.save_async, 3, state, force=True),

@@ -116,18 +116,20 @@ class CheckpointManager:
         *,
         metrics: Mapping[str, float] | None = None,
         metadata: Mapping[str, str] | None = None,
+        reason: str = "",
     ) -> bool:
         """Copies state_dict if step is due or force is set, has the agent save the copy, and says whether it did.
 
         The caller may change the state at once. There is one copy, so a call waits for the save before it. A failure is
-        raised on every rank by a later call, at the latest once the next save has begun. Rank 0's metrics and metadata are recorded.
+        raised on every rank by a later call, at the latest once the next save has begun. Rank 0's metrics, metadata and
+        reason are recorded.
         """
-        if not (reason := self._reason(step, force)):
+        if not (due := self._reason(step, force)):
             if self._staging is None:
                 self.prepare(state_dict)
             return False
         start = time.perf_counter()
-        request = {"manager": self._id, "step": operator.index(step), "reason": reason}
+        request = {"manager": self._id, "step": operator.index(step), "reason": due if self._session.reach(step).stop else str(reason or due)}
         self._await_staging()
         self._continues = self._continues or not self.all_steps()
         try:

@@ -1,0 +1,103 @@
+"""PyTorch jobs on several ranks, the examples, and the wheel."""
+
+import os
+import signal
+import sys
+import zipfile
+from pathlib import Path
+
+import torch
+import torch.distributed.checkpoint as dcp
+from harness import EXAMPLES, ROOT, SCRIPTS, Job, ckpt, free_port, run, steps
+from transformers import GPT2LMHeadModel
+
+import waypost
+from waypost._launch import find_binary
+
+
+def test_any_layout_restores_any_other(out: Path) -> None:
+    layouts = SCRIPTS / "layouts.py"
+    run(out, 2, layouts, "save:fsdp", "fsdp:ddp", "save:ddp", "ddp:fsdp").exits(0)
+    others = [f"save:{layout}" for layout in ("tp", "both", "hsdp")] + ["fsdp:both", "both:hsdp", "hsdp:tp", "tp:fsdp", "both:ddp"]
+    run(out, 4, layouts, *others).exits(0)
+    run(out, 3, layouts, "fsdp:fsdp", "both:fsdp").exits(0)
+    run(out, 1, layouts, "fsdp:fsdp").exits(0)
+    (entry,) = ckpt("ls", out / "both")
+    assert entry["mesh"] == [{"name": "dp", "size": 2}, {"name": "tp", "size": 2}]
+    stock = {"model.0.weight": torch.zeros(6, 5)}
+    dcp.load(stock, storage_reader=dcp.HuggingFaceStorageReader(entry["url"]), no_dist=True)
+    assert torch.equal(stock["model.0.weight"], waypost.load(out / "both")[1]["whole"][1])
+
+
+def preempt_and_compare(out: Path, example: str, last: int) -> None:
+    command = (EXAMPLES / example, "--steps", last)
+    job = run(out / "stopped", 2, *command)
+    job.reach(3)
+    os.kill(job.pids()[1], signal.SIGTERM)
+    stop = job.exits(75).events("preempted")[0]["step"]
+    assert stop < last and steps(out / "stopped")[-1] == stop
+    run(out / "stopped", 2, *command).exits(0)
+    run(out / "straight", 2, *command).exits(0)
+    (step, got), (_, want) = (waypost.load(out / name, {"model": None}, subset=True) for name in ("stopped", "straight"))
+    assert step == last
+    torch.testing.assert_close(got, want, rtol=0, atol=0)
+
+
+def test_fsdp2_ends_with_the_same_bits(out: Path) -> None:
+    preempt_and_compare(out, "lm_fsdp2.py", 60)
+    ckpt("diff", out / "stopped", out / "straight")
+
+
+def test_the_trainer_ends_with_the_same_bits(out: Path) -> None:
+    preempt_and_compare(out, "hf_trainer.py", 80)
+    assert steps(out / "straight") == [40, 60, 80]
+
+
+def test_ddp_under_torchrun_with_every_process_signalled(out: Path) -> None:
+    launcher = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}")
+    job = Job(*launcher, EXAMPLES / "resnet_ddp.py", "--steps=10000", WAYPOST_OUT=out)
+    job.wait_for(lambda: "step 2 " in job.output)
+
+    def descendants(pid: int) -> list[int]:
+        children = [int(child) for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()]
+        return children + [pid for child in children for pid in descendants(child)]
+
+    assert len(pids := descendants(job.process.pid)) == 5  # two ranks, their loaders and the agent
+    for pid in reversed(pids):
+        os.kill(pid, signal.SIGTERM)
+    job.exits(1)
+    last = ckpt("ls", out)[-1]
+    assert last["reason"] == "preemption" and "DataLoader worker" not in job.output, job.output
+    run(out, 1, EXAMPLES / "resnet_ddp.py", "--steps", last["step"] + 1).exits(0)
+
+
+def test_an_unchanged_script(out: Path) -> None:
+    code = """
+import torch, accelerate
+accelerator = accelerate.Accelerator(cpu=True)
+model = accelerator.prepare(torch.nn.Linear(1, 1))
+accelerator.backward(model(torch.tensor([2.0 * accelerator.process_index])).sum())
+print("mean", model.module.weight.grad.item())
+"""
+    assert run(out, 2, "-c", code).exits(0).output.count("mean 1.0") == 2
+
+
+def test_the_go_trainer_s_checkpoint_fills_a_transformers_model(out: Path, tmp_path: Path) -> None:
+    settings = [f"--set={setting}" for setting in ("data.format=synthetic", "train.steps=2", "model.layers=1", "mesh.fsdp=2")]
+    Job(find_binary(), "train", "--out", out, *settings).exits(0)
+    ckpt("export", out, tmp_path / "hf")
+    exported = GPT2LMHeadModel.from_pretrained(tmp_path / "hf")
+    model = GPT2LMHeadModel(exported.config)
+    assert waypost.restore(out, {"model": model}, skip=["optimizer"]) == 2
+    torch.testing.assert_close(model.state_dict(), exported.state_dict(), rtol=0, atol=0)
+
+
+def test_pip_installs_from_a_git_url(out: Path, tmp_path: Path) -> None:
+    pip = (sys.executable, "-m", "pip", "--disable-pip-version-check")
+    Job(*pip, "wheel", "--no-index", "--no-build-isolation", "--wheel-dir", tmp_path, f"git+file://{ROOT}").exits(0)
+    (wheel,) = tmp_path.glob("*.whl")
+    assert {"waypost/_bin/waypost", "waypost/py.typed"} <= set(zipfile.ZipFile(wheel).namelist())
+    Job(*pip, "install", "--no-index", "--target", tmp_path / "site", wheel).exits(0)
+    env = {"PYTHONPATH": tmp_path / "site", "WAYPOST_BIN": "", "PATH": ""}
+    Job(sys.executable, "-c", "import sys, waypost; waypost.CheckpointManager(sys.argv[1]).save(8, {})", out, **env).exits(0)
+    assert "step-00000008" in Job(tmp_path / "site/bin/waypost", "ckpt", "ls", "--json", out, **env).exits(0).output
