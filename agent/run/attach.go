@@ -3,11 +3,8 @@ package run
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
-	"net"
 	"os"
 	"path/filepath"
 	"sync/atomic"
@@ -16,7 +13,6 @@ import (
 	"github.com/waypost/waypost/agent"
 	"github.com/waypost/waypost/agent/internal/link"
 	"github.com/waypost/waypost/internal/auth"
-	"github.com/waypost/waypost/internal/usersock"
 	"github.com/waypost/waypost/storage"
 )
 
@@ -34,10 +30,9 @@ type AttachOptions struct {
 }
 
 type attachment struct {
-	door      *door
-	began     atomic.Bool
-	met       func() // once all hosts have joined
-	finishing []net.Listener
+	door  *door
+	began atomic.Bool
+	met   func() // once all hosts have joined
 }
 
 // Attach serves ranks that torchrun has started, or a lone script, until they have ended and what
@@ -55,12 +50,7 @@ func Attach(ctx context.Context, config agent.Config, options AttachOptions) (er
 	if a.door, err = openDoor(options.Socket, options.First, options.World, options.Workers); err != nil {
 		return err
 	}
-	defer func() {
-		a.door.close(cmp.Or(err, errors.New("the job is over")))
-		for _, listener := range a.finishing {
-			listener.Close()
-		}
-	}()
+	defer func() { a.door.close(cmp.Or(err, errors.New("the job is over"))) }()
 	starter := a.door.greet(conn)
 	if starter == nil {
 		return nil
@@ -134,36 +124,5 @@ func shareSecret(ctx context.Context, out string) (_ *auth.Secret, remove func()
 		if err == nil || time.Now().After(deadline) {
 			return secret, remove, err
 		}
-	}
-}
-
-// finishingAddress is where an agent listens from the end of its ranks until its own, so that the
-// script's next run on this host waits for the last save instead of finding the output busy.
-func finishingAddress(out string) *net.UnixAddr {
-	sum := sha256.Sum256([]byte(out))
-	return &net.UnixAddr{Net: "unix", Name: fmt.Sprintf("%swaypost-finishing-%d-%x", usersock.Dir(), os.Geteuid(), sum[:8])}
-}
-
-func (a *attachment) announceFinishing(out string) {
-	if listener, err := net.ListenUnix("unix", finishingAddress(out)); err == nil {
-		a.finishing = append(a.finishing, listener)
-	}
-}
-
-// awaitPredecessor waits for an agent that is finishing in out. If that fails, the output's lock decides.
-func awaitPredecessor(ctx context.Context, out string) {
-	store, err := storage.Open(ctx, out)
-	if err != nil {
-		return
-	}
-	defer store.Close()
-	conn, err := net.DialUnix("unix", nil, finishingAddress(store.URL("")))
-	if err != nil {
-		return
-	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	if usersock.SameUser(conn) == nil {
-		_, _ = io.Copy(io.Discard, conn)
 	}
 }

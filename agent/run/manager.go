@@ -2,6 +2,7 @@ package run
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -25,7 +26,8 @@ type manager struct {
 
 	// Used by tasks.
 	*checkpoint.Manager
-	mesh sharding.Mesh
+	mesh    sharding.Mesh
+	release func() // lets a successor at the output
 }
 
 // A group keeps the keys of one manager on one mesh apart from all others in the generation.
@@ -49,7 +51,7 @@ func (r *run) flatMesh() sharding.Mesh { return sharding.Mesh{{Name: "data", Siz
 
 func (r *run) open(c *call) {
 	options := c.requests[0].Options
-	m := &manager{id: c.requests[0].Manager, timeout: c.timeout, period: seconds(options.Period), mesh: r.flatMesh()}
+	m := &manager{id: c.requests[0].Manager, timeout: c.timeout, period: seconds(options.Period), mesh: r.flatMesh(), release: func() {}}
 	r.task(func() func() {
 		ctx, cancel := context.WithTimeout(r.waits, c.timeout)
 		defer cancel()
@@ -64,6 +66,9 @@ func (r *run) open(c *call) {
 		var reply protocol.Reply
 		if err == nil {
 			reply.URL = m.URL()
+			if r.attached != nil && r.generation.Index == 0 {
+				m.release = r.door.stallSuccessors(m.URL())
+			}
 			if r.generation.Index == 0 && m.URL() == r.host.Out {
 				_ = r.host.RecordScan(ctx, m.Manager) // without a coordinator, the generation ends anyway
 			}
@@ -100,6 +105,7 @@ func (r *run) close(c *call, m *manager) {
 	}
 	r.task(func() func() {
 		_ = m.Close() // the clients hear of each save's outcome
+		m.release()
 		return func() {
 			for _, w := range r.workers {
 				w.free(m)
@@ -128,8 +134,8 @@ func (w *worker) free(m *manager) {
 
 // reserve replaces a worker's staging memory.
 func (r *run) reserve(w *worker, m *manager, request *protocol.Request) {
-	if m.lent > 0 || len(w.queue) > 0 {
-		w.answer(request, fmt.Errorf("a save is using the staging memory"))
+	if m.lent > 0 {
+		w.answer(request, errors.New("a save is using the staging memory"))
 		return
 	}
 	w.free(m)

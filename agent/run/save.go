@@ -32,7 +32,11 @@ func (r *run) save(c *call, m *manager) {
 		}
 		s.Stall = max(s.Stall, seconds(c.requests[i].Stall))
 	}
-	m.lent, m.needed = m.lent+1, false
+	lent := 0
+	if c.problem == nil {
+		lent = 1
+	}
+	m.lent, m.needed = m.lent+lent, false
 	r.tasks.agreeing++
 	r.scheduleSave(m)
 	r.task(func() func() {
@@ -47,7 +51,7 @@ func (r *run) save(c *call, m *manager) {
 		return func() {
 			if err != nil {
 				cancel()
-				m.lent--
+				m.lent -= lent
 				r.saveEnded(s, checkpoint.Saved{}, err)
 				return
 			}

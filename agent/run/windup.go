@@ -48,11 +48,6 @@ func (r *run) windUp(cause error) error {
 			}
 		}
 	}
-	if r.attached != nil {
-		for _, m := range r.managers {
-			r.attached.announceFinishing(m.URL())
-		}
-	}
 	if s, ok := errors.AsType[stray](cause); ok && !r.usesClient() {
 		r.forward(s.Signal)
 		wait(r.host.Grace, r.allEnded)

@@ -97,7 +97,7 @@ def script(code: str, *args: object, **env: object) -> Job:
 
 def ckpt(*args: object) -> Any:
     """Returns the JSON of a `waypost ckpt` command, which must succeed."""
-    return json.loads(Job(find_binary(), "ckpt", *args, "--json").exits(0).output)
+    return json.loads(Job(find_binary(), "ckpt", *args, "--json").exits(0).lines[-1])
 
 
 def steps(out: Path) -> list[int]:

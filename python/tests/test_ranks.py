@@ -124,11 +124,11 @@ def test_ranks_fall_back_together_and_refuse_another_world(out: Path) -> None:
 
 
 def test_a_save_on_request(out: Path) -> None:
-    job = run(out, 2, COUNT)
+    job = run(out, 2, COUNT, flags=("--job=steered",))
     job.reach(1)
-    Job(find_binary(), "job", "save", "--job", "out").exits(0)
+    Job(find_binary(), "job", "save", "--job=steered").exits(0)
     job.wait_for(lambda: job.events("checkpoint"))
-    Job(find_binary(), "job", "preempt", "--job", "out").exits(0)
+    Job(find_binary(), "job", "preempt", "--job=steered").exits(0)
     stopped_together(out, 2, job.exits(75))
     assert [entry["reason"] for entry in ckpt("ls", out)] == ["demand", "preemption"]
 

@@ -116,6 +116,9 @@ class Binder:
         replaceable = loose or is_plain(live) and bool(name or not live)
         fixed = not isinstance(live, (dict, list, tuple)) or hasattr(live, "_fields")
         keys = list(items)
+        if node and fixed and not keys and node.plain() in (None, {}) and node.dtype is None:
+            node.taken = True  # Orbax has None for an empty node, such as Optax's EmptyState
+            return lambda: live
         if node and replaceable and (node.children is None or not fixed and not isinstance(live, node.container)):
             return self._create(node, own)
         if node and node.children is not None and not fixed and (replaceable or isinstance(live, list) and node.container is list):
