@@ -41,6 +41,14 @@ type Config struct {
 	// AnswerTimeout bounds the wait for a host's answer to a sync point. Zero takes the coordinator's default.
 	AnswerTimeout time.Duration
 
+	// Dashboard is the address of this host's page and metrics, or empty for none. Steering makes
+	// its link one that can save, preempt and pin.
+	Dashboard string
+	Steering  bool
+	// Profile is the path for a trace of the first ProfileSteps steps after a warm-up.
+	Profile      string
+	ProfileSteps int64
+
 	// Events receives one event at a time.
 	Events func(event.Event)
 }
@@ -76,6 +84,8 @@ func Run(ctx context.Context, config Config, prepare func(context.Context) (Prog
 		return h.end(nil, err)
 	}
 	defer connection.close()
+	h.startMonitor(connection.client)
+	defer h.Monitor.Close()
 	session, err := unlessNoticed(ctx, noticed, func(ctx context.Context) (*coordinator.Session, error) { return h.join(ctx, connection, program) })
 	if err != nil {
 		return h.end(nil, err)
@@ -88,6 +98,7 @@ func Run(ctx context.Context, config Config, prepare func(context.Context) (Prog
 	}
 	h.run = fmt.Sprintf("job %q, started at %s", h.Job, status.Started.AsTime().Format(time.RFC3339Nano))
 	end, err := h.serve(program)
+	h.Monitor.Finish(lastEvent(end, err), end != nil && end.Dismissed)
 	program.Close()
 	return h.end(end, err)
 }
@@ -96,7 +107,7 @@ func (h *Host) join(ctx context.Context, c *connection, program Program) (*coord
 	options := coordinator.JoinOptions{
 		Job: h.Job, MinHosts: h.MinNodes, MaxHosts: h.MaxNodes, Output: h.Out, Settings: program.Settings(),
 		Host: fmt.Sprintf("%s/%d", hostname(), os.Getpid()), NodeIndex: h.NodeRank, Ranks: runtime.GOMAXPROCS(0), Essential: c.server != nil,
-		Incarnation: rand.Text(), AnswerTimeout: h.AnswerTimeout,
+		Incarnation: rand.Text(), AnswerTimeout: h.AnswerTimeout, Responder: h.Monitor.Respond,
 		MaxRestarts: h.MaxRestarts, Lease: max(h.Heartbeat, time.Second), StartTimeout: h.StartTimeout, ReplaceTimeout: h.StartTimeout,
 	}
 	options.Settings["--no-encrypt"] = fmt.Sprint(h.Unencrypted)
@@ -124,6 +135,7 @@ func (h *Host) serve(program Program) (*coordinator.End, error) {
 		} else if err != nil {
 			return nil, err
 		}
+		h.Monitor.Enter(generation.Index)
 		if generation.Cause != "" {
 			h.Emit(event.Recovering{Cause: generation.Cause})
 		}
@@ -142,21 +154,29 @@ func (h *Host) serve(program Program) (*coordinator.End, error) {
 	}
 }
 
+func lastEvent(end *coordinator.End, err error) event.End {
+	switch {
+	case err != nil && end == nil:
+		return event.End{Outcome: coordinator.Failed.String(), Error: err.Error()}
+	case err != nil:
+		return event.End{Outcome: coordinator.Failed.String(), Step: end.Step, Error: err.Error()}
+	case end.Outcome == coordinator.Failed:
+		return lastEvent(end, end)
+	}
+	return event.End{Outcome: end.Outcome.String(), Step: end.Step, Cause: end.Cause}
+}
+
 // end emits the last event.
 func (h *Host) end(end *coordinator.End, err error) (coordinator.Outcome, error) {
 	if errors.Is(err, errNoticed) {
 		end, err = &coordinator.End{Outcome: coordinator.Preempted, Cause: err.Error()}, nil
-	} else if end == nil {
-		end = &coordinator.End{Outcome: coordinator.Failed}
 	}
-	last := event.End{Outcome: end.Outcome.String(), Step: end.Step, Cause: end.Cause}
+	h.Emit(lastEvent(end, err))
 	if err == nil && end.Outcome == coordinator.Failed {
 		err = end
 	}
 	if err != nil {
-		end.Outcome = coordinator.Failed
-		last.Outcome, last.Cause, last.Error = end.Outcome.String(), "", err.Error()
+		return coordinator.Failed, err
 	}
-	h.Emit(last)
-	return end.Outcome, err
+	return end.Outcome, nil
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/waypost/waypost/agent/event"
+	"github.com/waypost/waypost/agent/internal/monitor"
 	"github.com/waypost/waypost/checkpoint"
 	"github.com/waypost/waypost/coordinator"
 )
@@ -18,6 +19,7 @@ import (
 type Host struct {
 	Config
 	Session *coordinator.Session
+	Monitor *monitor.Monitor
 
 	run    string // names this run of the job, alike on all hosts
 	ctx    context.Context
@@ -32,7 +34,21 @@ func (h *Host) Emit(e event.Event) {
 	if h.Session != nil {
 		h.Session.Log(e.String())
 	}
+	h.Monitor.Observe(e)
+	if start, ok := e.(event.Start); ok {
+		start.Dashboard = h.Monitor.Link()
+		e = start
+	}
 	h.Events(e)
+}
+
+func (h *Host) startMonitor(client *coordinator.Client) {
+	h.events.Lock()
+	defer h.events.Unlock()
+	h.Monitor = monitor.New(monitor.Options{
+		Job: h.Job, Out: h.Out, Host: hostname(), Client: client, Secret: h.Secret, Emit: h.Emit,
+		Address: h.Dashboard, Steering: h.Steering, Profile: h.Profile, ProfileSteps: h.ProfileSteps,
+	})
 }
 
 // Warnf emits a warning.

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path"
 
+	"github.com/waypost/waypost/internal/history"
 	"github.com/waypost/waypost/storage"
 )
 
@@ -64,7 +66,9 @@ func (t *trial) usage() (u Usage, err error) {
 	err = withStore(t.ctx, t.out, func(store storage.Store) error {
 		files, err := store.Walk(t.ctx, "")
 		for _, file := range files {
-			u.DiskBytes, u.DiskFiles = u.DiskBytes+file.Size, u.DiskFiles+1
+			if path.Dir(file.Name) != history.Folder { // which gains a record with each step
+				u.DiskBytes, u.DiskFiles = u.DiskBytes+file.Size, u.DiskFiles+1
+			}
 		}
 		return err
 	})

@@ -7,6 +7,7 @@ import (
 
 	"github.com/waypost/waypost/collectives"
 	"github.com/waypost/waypost/device"
+	"github.com/waypost/waypost/internal/trace"
 	"github.com/waypost/waypost/trainer/data"
 	"github.com/waypost/waypost/trainer/internal/exact"
 	"github.com/waypost/waypost/trainer/model"
@@ -39,6 +40,9 @@ func (r Result) Finite() bool { return !math.IsNaN(r.Loss) && !math.IsNaN(r.Grad
 
 // A Replica runs one rank's part of each step.
 type Replica struct {
+	// Trace records the spans of steps while it is on.
+	Trace trace.Recorder
+
 	plan   *Plan
 	rank   int
 	stages []model.Stage
@@ -106,12 +110,15 @@ func (r *Replica) Step(next, current *State) (Result, error) {
 		r.addLoss(loss)
 		samples += r.batch.Samples
 	}
+	r.Trace.Enter(trace.Collective, "sum gradients")
 	if err := x.settle(); err != nil {
 		return Result{}, err
 	}
 	*waited, pace[r.rank] = int64(r.waited), int64(r.busy-x.summing)/int64(max(1, samples))
 
+	r.Trace.Enter(trace.Optimizer, "gradient norm")
 	r.addSquares(squares)
+	r.Trace.Enter(trace.Collective, "sum loss and norm")
 	if err := collectives.AllReduce(x.world, x.totals, collectives.Sum); err != nil {
 		return Result{}, err
 	}
@@ -122,15 +129,18 @@ func (r *Replica) Step(next, current *State) (Result, error) {
 	}
 	result.Step++
 	if result.Finite() {
+		r.Trace.Enter(trace.Collective, "share gradients")
 		if err := x.data.Gather(x.share); err != nil {
 			return Result{}, err
 		}
 		result.Updates++
+		r.Trace.Enter(trace.Optimizer, "update")
 		r.update(next, current, result, tokens)
 	} else {
 		result.Skipped++
 	}
 	r.at = result.Position
+	r.Trace.EndStep(r.at.Step, samples)
 	return result, nil
 }
 

@@ -50,6 +50,8 @@ type Start struct {
 	Mesh    string   `json:"mesh,omitempty"`
 	// From is where the state came from: "seed", "memory", "replica", or a URL.
 	From string `json:"from,omitempty"`
+	// Dashboard is the link to this host's page. It holds a token, so String leaves it out.
+	Dashboard string `json:"dashboard,omitempty"`
 }
 
 // A Worker is a process.
@@ -130,6 +132,12 @@ type Output struct {
 	Text string `json:"text"`
 }
 
+// Profile reports a trace that has been written, and what it shows.
+type Profile struct {
+	Path   string       `json:"path"`
+	Report fmt.Stringer `json:"report"`
+}
+
 // End is a job's last event on this host.
 type End struct {
 	Outcome string `json:"-"` // done, preempted, cancelled or failed
@@ -149,6 +157,7 @@ func (Sync) Kind() string       { return "sync" }
 func (Recovering) Kind() string { return "recovering" }
 func (Warning) Kind() string    { return "warning" }
 func (Output) Kind() string     { return "output" }
+func (Profile) Kind() string    { return "profile" }
 func (e End) Kind() string      { return e.Outcome }
 
 func (e Start) String() string {
@@ -199,6 +208,10 @@ func (e Sync) String() string       { return fmt.Sprintf("all ranks stop after s
 func (e Recovering) String() string { return "recovering: " + e.Cause }
 func (e Warning) String() string    { return "warning: " + e.Message }
 func (e Output) String() string     { return fmt.Sprintf("[%d] %s", e.Rank, e.Text) }
+
+func (e Profile) String() string {
+	return fmt.Sprintf("%s\n\nWrote %s, which https://ui.perfetto.dev opens.", e.Report, e.Path)
+}
 
 func (e End) String() string {
 	line := fmt.Sprintf("%s at step %d", e.Outcome, e.Step)

@@ -72,6 +72,7 @@ func (r *run) begin() error {
 		return err
 	}
 	r.pool.generation = r.generation.Number
+	r.show()
 	start := event.Start{Steps: r.job.Train.Steps, Job: r.host.Job, Hosts: len(r.placement), Mesh: r.pool.plan.Mesh.String(), From: from}
 	for _, s := range r.pool.seats {
 		begin := protocol.Begin{Initialize: from == fromSeed, Mesh: r.mesh("workers", peers)}

@@ -24,9 +24,10 @@ import (
 
 // A pool is a host's workers for one placement. It outlives generations.
 type pool struct {
-	plan  *trainer.Plan
-	seats []*seat
-	inbox chan letter
+	plan   *trainer.Plan
+	seats  []*seat
+	inbox  chan letter
+	traces switchboard
 	// generation is the last one that began with this pool.
 	generation uint64
 
@@ -149,6 +150,8 @@ func (p *pool) listen(s *seat, host *agent.Host) {
 			beatsLeft.Store(protocol.Beats)
 			switch m := message.(type) {
 			case protocol.Alive:
+			case protocol.Traced:
+				p.traces.connect(m)
 			case protocol.Notice:
 				host.Notice(fmt.Sprintf("%s to worker %d", m.Source, s.index))
 			default:

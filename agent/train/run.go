@@ -28,6 +28,7 @@ type run struct {
 	first     int64 // the step that it began after
 	progress  coordinator.Progress
 	pace      paceWatch
+	subject   *subject
 
 	round   coordinator.Round // the latest, as far as the workers know of it
 	answers []int64
@@ -143,6 +144,7 @@ func (r *run) stepped(s *seat, m protocol.Stepped) {
 		Step: done.At.Step, Loss: event.Number(done.Loss), GradNorm: event.Number(done.GradNorm), Seconds: done.Took.Seconds(),
 		Tokens: int64(r.job.Train.Batch) * int64(r.plan.Model.Sample().Targets), Skipped: done.Skipped, DataSeconds: done.DataWait.Seconds(),
 	})
+	r.subject.notePace(done.Pace)
 	if rank, ratio, slow := r.pace.observe(done.Took, done.Pace); slow {
 		r.host.Warnf("rank %d is slow: it computes for %.1f times as long as the others, which wait for it", rank, ratio)
 	}

@@ -9,10 +9,12 @@ import (
 	"github.com/waypost/waypost/cmd/cli/internal/drillcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/jobcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/launchcmd"
+	"github.com/waypost/waypost/cmd/cli/internal/profilecmd"
 	"github.com/waypost/waypost/cmd/cli/internal/runcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/secretcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/traincmd"
 	"github.com/waypost/waypost/cmd/cli/internal/ui"
+	"github.com/waypost/waypost/cmd/cli/internal/uicmd"
 )
 
 func rootCommand() *cobra.Command {
@@ -38,6 +40,8 @@ Exit codes: 0 done, 1 failed, 2 bad usage or job file,
 	root.AddCommand(jobcmd.Command(), coordinatorcmd.Command(), secretcmd.Command())
 
 	root.AddCommand(launchcmd.Command())
+
+	root.AddCommand(uicmd.Command(), profilecmd.Command())
 
 	root.AddCommand(bench)
 	return root

@@ -53,7 +53,7 @@ func Now() float64 { return float64(time.Now().UnixMicro()) / 1e6 }
 
 // A Mark is something that happened to the job. Marks outlive rollbacks.
 type Mark struct {
-	// Kind is start, restored, checkpoint, notice, regroup, recovering, or an outcome.
+	// Kind is start, restored, checkpoint, notice, stop (an agreed one), recovering, or an outcome.
 	Kind string  `json:"kind"`
 	Step int64   `json:"step"`
 	Time float64 `json:"time"`

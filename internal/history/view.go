@@ -205,7 +205,7 @@ func (s *segment) times() (t Times) {
 				accounted = max(accounted, s.points[at-1].Time)
 			}
 			switch lost := max(0, m.Time-accounted); cause {
-			case "done", "cancelled", "regroup":
+			case "done", "cancelled", "stop":
 				idle += lost
 			case "notice", "preempted":
 				t.Preemptions += lost
@@ -224,8 +224,8 @@ func (s *segment) times() (t Times) {
 		case "recovering", "failed":
 			t.FailureCount++
 			cause = m.Kind
-		case "done", "cancelled", "regroup":
-			if m.Kind != "regroup" || cause == "" {
+		case "done", "cancelled", "stop":
+			if m.Kind != "stop" || cause == "" {
 				cause = m.Kind
 			}
 		}

@@ -36,6 +36,7 @@ type Event struct {
 	Workers    []event.Worker
 	Hosts      int
 	Mesh, From string
+	Dashboard  string
 
 	URL, Reason  string
 	StallSeconds float64 `json:"stall_seconds"`

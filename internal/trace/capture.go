@@ -100,3 +100,22 @@ func quote(text string) string {
 	quoted, _ := json.Marshal(text) // any string can be encoded
 	return string(quoted)
 }
+
+// An Order says how far to record: Steps whole steps from First on or, with no Steps, whole steps
+// until Duration has passed.
+type Order struct {
+	First    int64
+	Steps    int64
+	Duration time.Duration
+}
+
+// Filled reports whether the recorder holds all that an order asks for.
+func (r *Recorder) Filled(o Order) bool {
+	steps := r.rank.Steps
+	if len(steps) == 0 {
+		return false
+	}
+	last := steps[len(steps)-1]
+	first := steps[min(max(0, o.First-steps[0].Step), int64(len(steps)-1))]
+	return last.Step-o.First >= max(o.Steps, 1)-1 && last.End-first.Start >= o.Duration
+}

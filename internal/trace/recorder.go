@@ -41,7 +41,7 @@ type Span struct {
 type Step struct {
 	Step       int64
 	Start, End time.Duration
-	Pace       int64 // nanoseconds of computing per sample, or zero if the rank had none
+	Samples    int   // that the rank computed
 	Heap       int64 // bytes in the heap of the rank's process
 }
 
@@ -108,13 +108,13 @@ func (r *Recorder) enter(kind Kind, name string) {
 }
 
 // EndStep closes a step.
-func (r *Recorder) EndStep(step, pace int64) {
+func (r *Recorder) EndStep(step int64, samples int) {
 	if !r.on {
 		return
 	}
 	r.enter(Other, "boundary")
 	metrics.Read(r.heap[:])
-	ended := Step{Step: step, End: r.rank.Spans[len(r.rank.Spans)-1].Start, Pace: pace, Heap: int64(r.heap[0].Value.Uint64())}
+	ended := Step{Step: step, End: r.rank.Spans[len(r.rank.Spans)-1].Start, Samples: samples, Heap: int64(r.heap[0].Value.Uint64())}
 	if n := len(r.rank.Steps); n > 0 {
 		ended.Start = r.rank.Steps[n-1].End
 	}

@@ -12,7 +12,7 @@ import (
 
 // What it takes to be reported.
 const (
-	slowRatio    = 1.3      // a rank's pace, over the others' median
+	slowRatio    = 1.3      // a rank's work, over the others' median
 	starvedShare = 0.05     // of a rank's time, in waiting for data
 	stalledShare = 0.05     // of it, held up by saves
 	savingShare  = 0.5      // of it, with saves being written
@@ -103,25 +103,35 @@ func (r *Report) find(kind string, rank *int, format string, args ...any) {
 	r.Findings = append(r.Findings, Finding{kind, rank, fmt.Sprintf(format, args...)})
 }
 
+// checkPace looks for a rank that works longer than the others, both in all and for each sample.
+// Work is whatever is not a wait, since a throttled process may be held up anywhere.
 func (r *Report) checkPace(c *Capture) {
-	paces := make([]int64, len(c.Ranks))
+	var working, idle []int
+	var work, pace []float64
 	for i, rank := range c.Ranks {
+		samples, shares := 0, r.Ranks[i].Shares
 		for _, step := range rank.Steps {
-			paces[i] += step.Pace
+			samples += step.Samples
 		}
+		if samples == 0 {
+			idle = append(idle, rank.Rank)
+			continue
+		}
+		share := 1 - shares[Waiting.String()] - shares[Data.String()] - shares[Checkpoint.String()]
+		working, work, pace = append(working, i), append(work, share), append(pace, share/float64(samples))
 	}
-	working := slices.DeleteFunc(slices.Sorted(slices.Values(paces)), func(pace int64) bool { return pace == 0 })
-	if idle := slices.Index(paces, 0); idle >= 0 {
-		r.find("idle_rank", &c.Ranks[idle].Rank, "%d of %d ranks get no samples, rank %d among them. Lower train.micro_batch or raise train.batch, or use fewer devices.",
-			len(paces)-len(working), len(paces), c.Ranks[idle].Rank)
+	if len(idle) > 0 {
+		r.find("idle_rank", &idle[0], "%d of %d ranks get no samples, rank %d among them. Lower train.micro_batch or raise train.batch, or use fewer devices.",
+			len(idle), len(c.Ranks), idle[0])
 	}
 	if len(working) < 2 {
 		return
 	}
-	usual := working[(len(working)-1)/2]
-	for i, rank := range c.Ranks {
-		if ratio := float64(paces[i]) / float64(usual); ratio >= slowRatio {
-			r.find("slow_rank", &rank.Rank, "rank %d is slow: it computes for %.1f times as long as the others, and all wait for it. Look for other load or throttling on %s, or replace that host.",
+	median := func(values []float64) float64 { return slices.Sorted(slices.Values(values))[(len(values)-1)/2] }
+	usualWork, usualPace := median(work), median(pace)
+	for k, i := range working {
+		if rank, ratio := c.Ranks[i], min(work[k]/usualWork, pace[k]/usualPace); ratio >= slowRatio {
+			r.find("slow_rank", &rank.Rank, "rank %d is slow: it works for %.1f times as long as the others, which wait for it. Look for other load or throttling on %s, or replace that host.",
 				rank.Rank, ratio, rank.Host)
 		}
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/waypost/waypost/agent/internal/link"
 	"github.com/waypost/waypost/collectives"
+	"github.com/waypost/waypost/internal/trace"
 	"github.com/waypost/waypost/trainer"
 	"github.com/waypost/waypost/trainer/data"
 	"github.com/waypost/waypost/trainer/job"
@@ -77,6 +78,12 @@ type (
 	}
 	// Release frees the buffer of the last Snapshot.
 	Release struct{}
+	// Record starts a recording at the next boundary, and Collect ends it. Each gets a Traced.
+	Record  struct{ ID uint64 }
+	Collect struct {
+		ID    uint64
+		Order trace.Order
+	}
 	// Stop ends the generation.
 	Stop struct{}
 )
@@ -115,6 +122,13 @@ type (
 		Sync  bool // this is the open round's step
 		Stall time.Duration
 	}
+	// Traced gives the first step of a recording, or the recording, or why there is none.
+	Traced struct {
+		ID      uint64
+		First   int64
+		Ranks   []trace.Rank
+		Refusal string
+	}
 	// Failed says why the worker cannot go on in this generation.
 	Failed struct {
 		Message    string
@@ -127,8 +141,8 @@ type (
 
 func init() {
 	for _, message := range []any{
-		Setup{}, Prepare{}, Begin{}, Ask{}, Decide{}, Release{}, Stop{},
-		Alive{}, Notice{}, Ready{}, Stepped{}, Validated{}, Answer{}, Snapshot{}, Failed{}, Stopped{},
+		Setup{}, Prepare{}, Begin{}, Ask{}, Decide{}, Release{}, Record{}, Collect{}, Stop{},
+		Alive{}, Notice{}, Ready{}, Stepped{}, Validated{}, Answer{}, Snapshot{}, Traced{}, Failed{}, Stopped{},
 	} {
 		gob.Register(message)
 	}

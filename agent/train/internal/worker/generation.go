@@ -32,6 +32,7 @@ type generation struct {
 	gate     *preemption.Gate
 	stopAt   atomic.Int64 // the step of a round that ends the generation, or -1
 	released chan struct{}
+	tracer   tracer
 }
 
 func (w *worker) prepare(m protocol.Prepare) (*generation, error) {
@@ -65,6 +66,7 @@ func (g *generation) begin(m protocol.Begin) {
 	g.gate = preemption.NewGate(m.At.Step)
 	g.gate.EndAt(max(m.At.Step, g.setup.Job.Train.Steps))
 	g.running.Go(func() {
+		defer g.endTracing()
 		err := g.join(m)
 		if err == nil {
 			err = g.train(m)
@@ -117,6 +119,7 @@ func (g *generation) stop() {
 	g.cancel(errStopped)
 	g.segment.Abort(errStopped)
 	g.running.Wait()
+	g.endTracing()
 	for i, replica := range g.replicas {
 		replica.Stop()
 		if g.comms[i] != nil {

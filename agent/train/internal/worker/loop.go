@@ -8,6 +8,7 @@ import (
 
 	"github.com/waypost/waypost/agent/train/internal/protocol"
 	"github.com/waypost/waypost/internal/tap"
+	"github.com/waypost/waypost/internal/trace"
 )
 
 // paceWindow is the number of steps over which the ranks' paces are averaged.
@@ -26,6 +27,7 @@ func (g *generation) train(m protocol.Begin) error {
 	at, current, lent := m.At, m.Buffer, -1
 	g.send(protocol.Stepped{At: at, Buffer: current})
 	for {
+		g.traceBoundary(at.Step)
 		if j.Validates(at.Step) {
 			if err := g.validate(ranks, current, at != m.At || !m.Validated); err != nil {
 				return err
@@ -41,6 +43,7 @@ func (g *generation) train(m protocol.Begin) error {
 		}
 		last := at.Step >= j.Train.Steps || at.Step == g.stopAt.Load()
 		if sync || last || j.Checkpoint.Due(at.Step) {
+			g.enter(trace.Checkpoint, "snapshot")
 			if err := g.snapshot(reached, sync, lent >= 0); err != nil || last {
 				return err
 			}

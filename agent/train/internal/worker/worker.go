@@ -68,6 +68,10 @@ func Run() error {
 			current.decide(m)
 		case protocol.Release:
 			current.released <- struct{}{} // one for each Snapshot, so there is room
+		case protocol.Record:
+			current.record(m)
+		case protocol.Collect:
+			current.collect(m)
 		case protocol.Stop:
 			go current.stop()
 		}

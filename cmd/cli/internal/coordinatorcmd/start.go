@@ -46,7 +46,7 @@ cluster of one. Start it again with the same flags after a stop.`,
 	flags.StringSliceVar(&join.Addresses, "join", nil, "nodes of a running cluster to join, as `HOST:PORT,...`")
 	flags.DurationVar(&options.ElectionTimeout, "election-timeout", server.DefaultElectionTimeout, "the silence after which a leader is replaced")
 	connect.SecretFlag(cmd, &join.SecretFile)
-	stopping := addStopFlags(cmd)
+	serving := addServeFlags(cmd)
 	cobra.CheckErr(cmd.MarkFlagRequired("dir"))
 	cmd.MarkFlagsMutuallyExclusive("peers", "join")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
@@ -60,7 +60,7 @@ cluster of one. Start it again with the same flags after a stop.`,
 			}
 		}
 		options.Joining = len(join.Addresses) > 0
-		return stopping.serve(cmd, []server.Options{options}, func(ctx context.Context, nodes []*server.Server) error {
+		return serving.serve(cmd, []server.Options{options}, func(ctx context.Context, nodes []*server.Server) error {
 			if options.Joining && !nodes[0].IsMember() {
 				client, err := join.Client()
 				if err != nil {
@@ -87,7 +87,7 @@ func localCommand() *cobra.Command {
 	}
 	dir := cmd.Flags().String("dir", "waypost-cluster", "the folder for the nodes' data and a new secret")
 	port := cmd.Flags().Int("port", 7070, "the first of three ports on 127.0.0.1; 0 for any")
-	stopping := addStopFlags(cmd)
+	serving := addServeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *port < 0 || *port > 65533 {
 			return ui.Usagef("--port %d: want 0 to 65533", *port)
@@ -114,7 +114,7 @@ func localCommand() *cobra.Command {
 			peers[i] = listener.Addr().String()
 			options = append(options, server.Options{Dir: filepath.Join(*dir, fmt.Sprint("node", i)), Secret: secret, Listener: listener, Advertise: peers[i], Peers: peers})
 		}
-		return stopping.serve(cmd, options, func(context.Context, []*server.Server) error {
+		return serving.serve(cmd, options, func(context.Context, []*server.Server) error {
 			_, err := fmt.Fprintf(cmd.OutOrStdout(), "Three nodes are running until Ctrl-C. In another terminal:\n"+
 				"  export %s='%s'\n  waypost coordinator status --coordinator %s\n",
 				auth.Env, strings.ReplaceAll(path, "'", `'\''`), strings.Join(peers, ","))
@@ -124,23 +124,31 @@ func localCommand() *cobra.Command {
 	return cmd
 }
 
-type stopFlags struct{ noticeWait, drain time.Duration }
+type serveFlags struct {
+	noticeWait, drain time.Duration
+	page              *connect.PageFlags
+}
 
-func addStopFlags(cmd *cobra.Command) *stopFlags {
-	f := &stopFlags{}
+func addServeFlags(cmd *cobra.Command) *serveFlags {
+	f := &serveFlags{page: connect.AddPageFlags(cmd)}
 	cmd.Flags().DurationVar(&f.noticeWait, "notice-wait", 2*time.Second, "after a signal, how long to wait for running jobs' own notices")
 	cmd.Flags().DurationVar(&f.drain, "drain-timeout", 2*time.Minute, "after a signal, the longest to stay up for jobs' preemption saves")
 	return f
 }
 
 // serve runs nodes until a signal, and then drains them. A second signal ends the draining.
-func (f *stopFlags) serve(cmd *cobra.Command, options []server.Options, started func(context.Context, []*server.Server) error) (err error) {
+func (f *serveFlags) serve(cmd *cobra.Command, options []server.Options, started func(context.Context, []*server.Server) error) (err error) {
+	page, err := f.page.Address()
+	if err != nil {
+		return err
+	}
 	log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	signalled, release := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
 	defer release()
 	running, fail := context.WithCancelCause(signalled)
 	defer fail(nil)
 	var nodes []*server.Server
+	var addresses []string
 	for _, o := range options {
 		o.Log = log.With("node", cmp.Or(o.Advertise, o.Listen))
 		node, startErr := server.Start(o)
@@ -149,11 +157,12 @@ func (f *stopFlags) serve(cmd *cobra.Command, options []server.Options, started 
 		}
 		defer func() { err = errors.Join(err, node.Close()) }()
 		context.AfterFunc(node.Context(), func() { fail(context.Cause(node.Context())) })
-		nodes = append(nodes, node)
+		nodes, addresses = append(nodes, node), append(addresses, node.Address())
 	}
 	if err := started(running, nodes); err != nil {
 		return err
 	}
+	defer servePage(cmd, page, f.page.Steering(), addresses, options[0].Secret)()
 	if <-running.Done(); signalled.Err() == nil {
 		return context.Cause(running)
 	}

@@ -31,6 +31,7 @@ type Flags struct {
 	cmd     *cobra.Command
 	config  agent.Config
 	connect *connect.Flags
+	page    *connect.PageFlags
 	nodes   string
 	rank    int
 	notices []string
@@ -38,7 +39,7 @@ type Flags struct {
 
 // AddFlags adds the flags to cmd.
 func AddFlags(cmd *cobra.Command) *Flags {
-	f := &Flags{cmd: cmd, connect: connect.AddFlags(cmd, coordinator.DefaultPatience)}
+	f := &Flags{cmd: cmd, connect: connect.AddFlags(cmd, coordinator.DefaultPatience), page: connect.AddPageFlags(cmd)}
 	flags := cmd.Flags()
 	flags.StringVar(&f.config.Job, "job", "", "the job's `NAME` (default: the last part of the output)")
 	flags.StringVar(&f.nodes, "nodes", "1", "the number of hosts, as `N` or MIN:MAX")
@@ -79,6 +80,10 @@ func (f *Flags) Config(out string) (agent.Config, error) {
 	if c.MinNodes, c.MaxNodes, err = ParseNodes(f.nodes); err != nil {
 		return c, err
 	}
+	if c.Dashboard, err = f.page.Address(); err != nil {
+		return c, err
+	}
+	c.Steering = f.page.Steering()
 	for _, value := range f.notices {
 		source, err := preemption.Parse(value, c.Grace)
 		if err != nil {
@@ -93,6 +98,10 @@ func (f *Flags) Config(out string) (agent.Config, error) {
 		}
 		if c.Secret.IsReadOnly() {
 			return c, errors.New("the secret file holds a read-only credential; a job needs the full secret, in --secret-file or " + auth.Env)
+		}
+	} else if c.Dashboard != "" && f.cmd.Flags().Changed("ui") { // for the tokens that a scraper uses
+		if c.Secret, err = f.connect.Secret(); err != nil {
+			return c, err
 		}
 	}
 	return c, c.Locate()

@@ -30,6 +30,7 @@ type printer struct {
 	events      chan event.Event
 	done        chan struct{}
 
+	linked  bool
 	bar     *progressbar.ProgressBar
 	steps   int64
 	seconds float64 // a step's, smoothed
@@ -77,6 +78,10 @@ func (p *printer) write(e event.Event) error {
 	case event.Warning, event.Recovering:
 		out = p.errOut
 	case event.Start:
+		if e.Dashboard != "" && !p.linked {
+			p.linked = true
+			defer fmt.Fprintln(out, "dashboard:", e.Dashboard)
+		}
 		if ui.IsTerminal(p.out) && e.Steps > e.Step {
 			p.steps, p.bar = e.Steps, progressbar.NewOptions64(e.Steps, progressbar.OptionSetWriter(p.out),
 				progressbar.OptionFullWidth(), progressbar.OptionThrottle(redraw), progressbar.OptionSetPredictTime(false),

@@ -29,7 +29,20 @@ func Command() *cobra.Command {
 		},
 		derive("read-only", "Write a credential that can look at jobs and the catalog, and change nothing", "viewer.secret",
 			func(secret *auth.Secret, path string) error { return secret.ReadOnly().Write(path) }),
+		tokenCommand(),
 		derive("pem", "Write the secret as a certificate and key, for other gRPC clients", "client.pem", (*auth.Secret).WritePEM))
+}
+
+func tokenCommand() *cobra.Command {
+	var steering bool
+	cmd := derive("token", "Write a bearer token for the dashboard's port, for Prometheus", "prometheus.token", func(secret *auth.Secret, path string) error {
+		if steering && secret.IsReadOnly() {
+			return ui.Usagef("--steer needs the full secret, not a read-only credential")
+		}
+		return auth.WritePrivate(path, []byte(secret.Token(steering)+"\n"))
+	})
+	cmd.Flags().BoolVar(&steering, "steer", false, "a token that can also save, preempt, pin and use pprof")
+	return cmd
 }
 
 func derive(name, short, example string, write func(*auth.Secret, string) error) *cobra.Command {

@@ -10,6 +10,7 @@ import (
 	"github.com/waypost/waypost/agent"
 	"github.com/waypost/waypost/agent/train"
 	"github.com/waypost/waypost/cmd/cli/internal/jobrun"
+	"github.com/waypost/waypost/cmd/cli/internal/profilecmd"
 	"github.com/waypost/waypost/cmd/cli/internal/ui"
 	"github.com/waypost/waypost/trainer/job"
 )
@@ -45,6 +46,8 @@ The job file, with its defaults:
 	out := cmd.Flags().String("out", "", "where checkpoints go: a folder or gs://bucket/prefix (`OUT`)")
 	_ = cmd.MarkFlagRequired("out")
 	startOver := cmd.Flags().Bool("start-over", false, "begin at step 0 although OUT has checkpoints")
+	profile := cmd.Flags().String("profile", "", "write a trace of some early steps to `FILE`, and say where the time goes")
+	profileSteps := cmd.Flags().Int64("profile-steps", 10, "the `N` steps that --profile captures")
 	jobFlags, agentFlags, asJSON := AddJobFlags(cmd), jobrun.AddFlags(cmd), ui.JSONFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -58,6 +61,11 @@ The job file, with its defaults:
 		config, err := agentFlags.Config(*out)
 		if err != nil {
 			return ui.Usage(err)
+		}
+		if config.Profile, config.ProfileSteps = *profile, *profileSteps; config.ProfileSteps < 1 {
+			return ui.Usagef("--profile-steps must be at least 1")
+		} else if err := profilecmd.CheckOutput(config.Profile); err != nil && cmd.Flags().Changed("profile") {
+			return err
 		}
 		config.StartTimeout, config.Heartbeat, config.AnswerTimeout = j.Timeouts.Start, j.Timeouts.Heartbeat, j.Timeouts.Collective
 		err = jobrun.Run(cmd, config, *asJSON, func(ctx context.Context) (agent.Program, error) {
