@@ -102,6 +102,16 @@ func closed(c <-chan struct{}) bool {
 	}
 }
 
+// staysOpen gives a save that must wait the time to end wrongly.
+func staysOpen(t *testing.T, p *checkpoint.Pending) {
+	t.Helper()
+	select {
+	case <-p.Done():
+		t.Fatal("a save ended that had to wait")
+	case <-time.After(50 * time.Millisecond):
+	}
+}
+
 func TestBackgroundFailureReachesEveryHost(t *testing.T) {
 	disk := newDisk(t)
 	j := startJob(t, disk, 3, checkpoint.Options{})
@@ -134,6 +144,7 @@ func TestSavesWriteTogetherAndCommitInOrder(t *testing.T) {
 	j.begin(t, 1)
 	for _, second := range j.begin(t, 2) {
 		<-second.Released()
+		staysOpen(t, second)
 	}
 	hasSteps(t, disk.Dir())
 	release()

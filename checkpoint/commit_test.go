@@ -115,6 +115,7 @@ func TestLatestWaitsForTheSlowestHost(t *testing.T) {
 	<-reached
 	<-pending[0].Released()
 	<-pending[1].Released()
+	staysOpen(t, pending[0])
 	hasSteps(t, disk.Dir(), 10)
 	release()
 	ok(t, j.each(func(_ int, m *checkpoint.Manager) error { return m.Wait(ctx) })...)
