@@ -150,3 +150,20 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestPatterns(t *testing.T) {
+	j := Default()
+	if err := j.Set("train.freeze=[h.1, '*.[2-3]', !*.bias]"); err != nil {
+		t.Fatal(err)
+	}
+	for name, want := range map[string]bool{"h.1": true, "h.1.w": true, "h.10.w": false, "a.h.3.w": true, "h.2.bias": false, "w": false} {
+		if j.Train.Freeze.Match(name) != want {
+			t.Errorf("%s: want %v", name, want)
+		}
+	}
+	for _, list := range []string{"[*.wte]", "\n  - !*.wte"} {
+		if err := j.parse("job.yaml", []byte("train:\n freeze: "+list)); err == nil || !strings.Contains(err.Error(), "put quotes") {
+			t.Errorf("%s: got %v", list, err)
+		}
+	}
+}

@@ -42,7 +42,9 @@ func (s setting) assign(value any, dir string) error {
 }
 
 func (s setting) assignScalar(field reflect.Value, value any, dir string) error {
-	if value == nil {
+	if _, isPattern := field.Interface().(Pattern); isPattern && value == nil {
+		return errors.New("a pattern has no value; put quotes around one that starts with !")
+	} else if value == nil {
 		return errors.New("it has no value; give one, or remove the key to take the default")
 	}
 	if kind := reflect.TypeOf(value).Kind(); kind == reflect.Slice || kind == reflect.Map {
