@@ -45,7 +45,7 @@ func describe(j *job.Job, m model.Model) ([][]param, error) {
 		}
 	}
 	if !slices.ContainsFunc(groups, trains) {
-		return nil, errors.New("train.freeze leaves no parameter to train; exempt some with a pattern that starts with !")
+		return nil, errors.New("train.freeze leaves no parameter to train; exempt some with a pattern like !NAME")
 	}
 	slices.Sort(names)
 	for i, name := range names[1:] {

@@ -43,7 +43,7 @@ func (s setting) assign(value any, dir string) error {
 
 func (s setting) assignScalar(field reflect.Value, value any, dir string) error {
 	if _, isPattern := field.Interface().(Pattern); isPattern && value == nil {
-		return errors.New("a pattern has no value; put quotes around one that starts with !")
+		return errors.New("a pattern has no value; put quotes around one with a leading !, which YAML takes for a tag")
 	} else if value == nil {
 		return errors.New("it has no value; give one, or remove the key to take the default")
 	}
