@@ -26,8 +26,7 @@ MODELS = {
     ),
     "124m": (
         "train_gpt2.py",
-        "model.layers=12 model.width=768 model.heads=12 model.context=1024"
-        " train.micro_batch=1 train.steps=4 model.vocab=50257",
+        "model.layers=12 model.width=768 model.heads=12 model.context=1024 train.micro_batch=1 train.steps=4 model.vocab=50257",
     ),
 }
 
