@@ -128,15 +128,16 @@ func (h *Host) join(ctx context.Context, c *connection, program Program) (*coord
 func (h *Host) serve(program Program) (*coordinator.End, error) {
 	var fatal error
 	var retry backoff
+	var previous *coordinator.Generation
 	for {
-		generation, err := h.Session.Next(h.ctx)
+		generation, err := h.next(previous)
 		if end, ok := errors.AsType[*coordinator.End](err); ok {
 			return end, fatal
 		} else if err != nil {
 			return nil, err
 		}
 		h.Monitor.Enter(generation.Index)
-		if generation.Cause != "" {
+		if previous = generation; generation.Cause != "" {
 			h.Emit(event.Recovering{Cause: generation.Cause})
 		}
 		err = program.Run(h, generation)
@@ -164,6 +165,26 @@ func lastEvent(end *coordinator.End, err error) event.End {
 		return lastEvent(end, end)
 	}
 	return event.End{Outcome: end.Outcome.String(), Step: end.Step, Cause: end.Cause}
+}
+
+// next waits for the generation after previous, which may be nil, and says so if that takes a while.
+func (h *Host) next(previous *coordinator.Generation) (*coordinator.Generation, error) {
+	over := make(chan struct{})
+	defer close(over)
+	if h.MaxNodes > 1 {
+		h.calls.Go(func() {
+			select {
+			case <-over:
+			case <-time.After(max(h.Heartbeat/2, time.Second)):
+				why := ""
+				if previous != nil && previous.Context().Err() != nil {
+					why = fmt.Sprintf(" (%v)", context.Cause(previous.Context()))
+				}
+				h.Warnf("waiting up to %v for the other hosts%s; `waypost job status` shows who is there", h.StartTimeout, why)
+			}
+		})
+	}
+	return h.Session.Next(h.ctx)
 }
 
 // end emits the last event.

@@ -120,6 +120,9 @@ func TestLostHost(t *testing.T) {
 			trainOn(first, second)
 			jobtest.Signal(t, -second.PID(), syscall.SIGKILL)
 			second.Wait()
+			if from == "replica" {
+				first.Await("warning", says("for the other hosts ("))
+			}
 			successor := f.start(1)
 			start := successor.Await("start")
 			if reached := second.Last("step").Step; !strings.Contains(start.From, from) || start.Step < saved || from == "replica" && start.Step < reached-1 {
