@@ -27,6 +27,8 @@ type Plan struct {
 	// Overlap doubles the buffers of the layers in use, so that communication can run beside
 	// computation. It pays where the mesh spans hosts.
 	Overlap bool
+	// Threads is how many each replica computes with; zero means one. It changes no result.
+	Threads int
 
 	groups [][]param
 	slots  []string

@@ -48,6 +48,7 @@ type Replica struct {
 	stages []model.Stage
 	first  int // the stage that the backward pass ends with
 
+	updater  *optimizer.Updater
 	exchange *exchange
 	loader   *data.Loader
 	at       Position
@@ -61,8 +62,9 @@ type Replica struct {
 // NewReplica allocates a rank's activations, or fails with a [*device.OutOfMemoryError].
 func NewReplica(p *Plan, rank int) (*Replica, error) {
 	dev := device.New(int64(p.Job.Mesh.DeviceMemory))
+	dev.SetThreads(p.Threads)
 	p.charge(dev, rank)
-	r, setup := &Replica{plan: p, rank: rank}, p.setup(rank)
+	r, setup := &Replica{plan: p, rank: rank, updater: optimizer.NewUpdater(dev, p.Job.Optimizer)}, p.setup(rank)
 	setup.Tensor.AllReduce = func(x []float32) { r.exchange.sum(x) }
 	r.stages = p.Model.Plan(dev, setup)
 	r.first = p.firstTrained(r.stages)
@@ -176,7 +178,6 @@ func (r *Replica) addSquares(sum *exact.Sum) {
 func (r *Replica) update(next, current *State, result Result, tokens float64) {
 	j := r.plan.Job
 	update := optimizer.Update{
-		Optimizer: j.Optimizer,
 		Rate:      optimizer.Rate(j.Optimizer, result.Step, j.Train.Steps),
 		Count:     result.Updates,
 		GradScale: optimizer.Clip(j.Optimizer, result.GradNorm) / tokens,
@@ -185,7 +186,7 @@ func (r *Replica) update(next, current *State, result Result, tokens float64) {
 	for g, group := range r.plan.groups {
 		for k, param := range group {
 			if !param.frozen {
-				update.Apply(next.tensors[g][k], current.tensors[g][k], r.exchange.groups[g].sums[k], len(param.Shape))
+				r.updater.Apply(update, next.tensors[g][k], current.tensors[g][k], r.exchange.groups[g].sums[k], len(param.Shape))
 			} else if !filled {
 				copy(next.weights[g][k], current.weights[g][k])
 			}

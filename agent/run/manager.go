@@ -8,9 +8,9 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/waypost/waypost/agent/internal/serve"
 	"github.com/waypost/waypost/agent/run/internal/protocol"
 	"github.com/waypost/waypost/checkpoint"
+	"github.com/waypost/waypost/internal/hostmem"
 	"github.com/waypost/waypost/internal/shm"
 	"github.com/waypost/waypost/sharding"
 )
@@ -158,7 +158,7 @@ func (r *run) reserve(w *worker, m *manager, request *protocol.Request) {
 func (r *run) checkMemory(request *protocol.Request) error {
 	limit := r.options.MemoryLimit
 	if limit == 0 {
-		limit = serve.MemoryLimit()
+		limit = hostmem.Limit()
 	}
 	var own, staging uint64
 	for _, w := range r.workers {

@@ -14,13 +14,14 @@ import (
 	"github.com/waypost/waypost/checkpoint/convert"
 	"github.com/waypost/waypost/storage"
 	"github.com/waypost/waypost/trainer/model"
+	"github.com/waypost/waypost/trainer/weights"
 )
 
 // ErrOtherJob means that the output's checkpoints are not this job's to resume from.
 var ErrOtherJob = errors.New("cannot resume")
 
 const (
-	identityKey     = "job" // in a checkpoint's metadata
+	identityKey     = weights.JobKey // in a checkpoint's metadata
 	identityVersion = 1
 )
 

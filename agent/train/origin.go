@@ -8,11 +8,14 @@ import (
 	"github.com/zeebo/xxh3"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/waypost/waypost/checkpoint/tensor"
+	"github.com/waypost/waypost/internal/shm"
 	"github.com/waypost/waypost/sharding"
 	"github.com/waypost/waypost/trainer/arch"
 	"github.com/waypost/waypost/trainer/job"
+	"github.com/waypost/waypost/trainer/weights"
 )
+
+const parallelReads = 8
 
 // An origin is the model that model.init names. Its zero value stands for weights from the seed.
 type origin struct {
@@ -41,7 +44,7 @@ func findOrigin(ctx context.Context, j *job.Job, previous *identity) (origin, er
 	if o.Path == "" {
 		return o, nil
 	}
-	source, err := openWeights(ctx, o.Path)
+	source, err := weights.Open(ctx, o.Path)
 	if err == nil {
 		defer source.Close()
 	}
@@ -55,7 +58,7 @@ func findOrigin(ctx context.Context, j *job.Job, previous *identity) (origin, er
 		return o, fmt.Errorf("model.init: %w", err)
 	}
 	o.url = source.Info().URL
-	if o.Config, err = arch.Adopt(j, source.config); err != nil {
+	if o.Config, err = arch.Adopt(j, source.Config); err != nil {
 		return o, err
 	}
 	built, err := arch.Build(j, o.Config)
@@ -63,10 +66,10 @@ func findOrigin(ctx context.Context, j *job.Job, previous *identity) (origin, er
 		return o, err
 	}
 	params := slices.Concat(built.Groups()...)
-	if err := source.match(built); err != nil {
+	if err := source.Match(built); err != nil {
 		return o, fmt.Errorf("model.init: %s %w", o.Path, err)
 	}
-	rows := make([][]byte, len(params))
+	rows := make([][]float32, len(params))
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(parallelReads)
 	for i, param := range params {
@@ -74,12 +77,12 @@ func findOrigin(ctx context.Context, j *job.Job, previous *identity) (origin, er
 		if len(param.Shape) > 1 {
 			box.Shape = append([]int{1}, param.Shape[1:]...)
 		}
-		rows[i] = make([]byte, tensor.F32.Bytes(box.Elements()))
-		reads.Go(func() error { return source.read(ctx, param, box, rows[i]) })
+		rows[i] = make([]float32, box.Elements())
+		reads.Go(func() error { return source.ReadParam(ctx, param, box, rows[i]) })
 	}
 	if err := reads.Wait(); err != nil {
 		return o, fmt.Errorf("model.init: %w", err)
 	}
-	o.Digest = fmt.Sprintf("%016x", xxh3.Hash(slices.Concat(rows...)))
+	o.Digest = fmt.Sprintf("%016x", xxh3.Hash(shm.Bytes(slices.Concat(rows...))))
 	return o, nil
 }

@@ -7,9 +7,9 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/waypost/waypost/agent/internal/serve"
 	"github.com/waypost/waypost/agent/train/internal/protocol"
 	"github.com/waypost/waypost/coordinator"
+	"github.com/waypost/waypost/internal/hostmem"
 	"github.com/waypost/waypost/trainer"
 	"github.com/waypost/waypost/trainer/job"
 )
@@ -53,7 +53,7 @@ func warmBuffers(j *job.Job) int {
 
 // checkHostMemory refuses ranks that the kernel would kill for want of memory.
 func checkHostMemory(plan *trainer.Plan, ranks []int) error {
-	have := serve.MemoryLimit()
+	have := hostmem.Limit()
 	var need uint64
 	for _, rank := range ranks {
 		spare := (warmBuffers(plan.Job) - 1) * 4 * plan.StateSize(rank)

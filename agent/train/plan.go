@@ -8,6 +8,7 @@ import (
 	"github.com/waypost/waypost/trainer"
 	"github.com/waypost/waypost/trainer/arch"
 	"github.com/waypost/waypost/trainer/job"
+	"github.com/waypost/waypost/trainer/weights"
 )
 
 // maxConfig bounds a config.json.
@@ -40,10 +41,10 @@ func readConfig(ctx context.Context, path string) ([]byte, error) {
 		defer file.Close()
 		return io.ReadAll(io.NewSectionReader(file, 0, min(file.Size(), maxConfig)))
 	}
-	source, err := openWeights(ctx, path)
+	source, err := weights.Open(ctx, path)
 	if err != nil {
 		return nil, err
 	}
 	defer source.Close()
-	return source.config, nil
+	return source.Config, nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -108,7 +109,11 @@ func (p *pool) hire(s *seat, host *agent.Host, setup protocol.Setup) error {
 	}
 	s.process, s.conn = child, protocol.NewConn(conn)
 	p.listen(s, host)
-	setup.Ranks = s.ranks
+	devices := 0
+	for _, seat := range p.seats {
+		devices += len(seat.ranks)
+	}
+	setup.Ranks, setup.Threads = s.ranks, runtime.GOMAXPROCS(0)/devices
 	var files []*os.File
 	for _, buffer := range s.buffers {
 		files = append(files, buffer.File())

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/waypost/waypost/checkpoint"
-	"github.com/waypost/waypost/internal/shm"
 	"github.com/waypost/waypost/trainer"
+	"github.com/waypost/waypost/trainer/weights"
 )
 
 // Where a generation's state comes from, if not from a URL.
@@ -140,12 +140,12 @@ func (r *run) loadOrigin(ctx context.Context) error {
 	if r.origin.missing != nil {
 		return r.origin.missing
 	}
-	source, err := openWeights(ctx, r.origin.url)
+	source, err := weights.Open(ctx, r.origin.url)
 	if err != nil {
 		return err
 	}
 	defer source.Close()
-	if err := source.match(r.plan.Model); err != nil {
+	if err := source.Match(r.plan.Model); err != nil {
 		return err
 	}
 	reads, ctx := errgroup.WithContext(ctx)
@@ -155,7 +155,7 @@ func (r *run) loadOrigin(ctx context.Context) error {
 			for shard := range state.Shards() {
 				for _, piece := range shard.Pieces {
 					if shard.Slot == "" && len(piece.Data) > 0 {
-						reads.Go(func() error { return source.read(ctx, shard.Param, piece.Box, shm.Bytes(piece.Data)) })
+						reads.Go(func() error { return source.ReadParam(ctx, shard.Param, piece.Box, piece.Data) })
 					}
 				}
 			}

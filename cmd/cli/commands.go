@@ -11,6 +11,7 @@ import (
 	"github.com/waypost/waypost/cmd/cli/internal/launchcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/profilecmd"
 	"github.com/waypost/waypost/cmd/cli/internal/runcmd"
+	"github.com/waypost/waypost/cmd/cli/internal/samplecmd"
 	"github.com/waypost/waypost/cmd/cli/internal/secretcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/traincmd"
 	"github.com/waypost/waypost/cmd/cli/internal/ui"
@@ -29,7 +30,7 @@ Exit codes: 0 done, 1 failed, 2 bad usage or job file,
 	bench := ui.Group("bench", "Measure checkpoints and collectives on this machine")
 	bench.AddCommand(benchcmd.AllReduce(), benchcmd.Checkpoint())
 
-	root.AddCommand(traincmd.Command(), traincmd.PlanCommand(), traincmd.WorkerCommand())
+	root.AddCommand(traincmd.Command(), traincmd.PlanCommand(), traincmd.WorkerCommand(), samplecmd.Command())
 
 	root.AddCommand(drillcmd.Command())
 

@@ -65,6 +65,7 @@ type Setup struct {
 	// backward pass.
 	Recompute bool
 	Tensor    Axis
+	Decoding  *Decoding // nil for training
 }
 
 // A Batch is one micro-batch.

@@ -17,17 +17,28 @@ type Classifier struct {
 	width, first int
 	axis         model.Axis
 	work         *device.Workspace
+	team         *device.Team
+	fixed        *fixedWeight
 	logits       device.Matrix
 	// totals holds, for each row, every device's log-sum-exp and then the target's logit.
 	totals []float32
+
+	// The chunk in progress.
+	targets []int32
+	losses  [logitRows]float64
+	runRows func(thread, piece int)
 }
 
 // Classifier builds a classifier.
 func (b *Builder) Classifier(name string, width, classes int) *Classifier {
-	l := &Classifier{width: width, axis: b.setup.Tensor, work: b.work}
+	l := &Classifier{width: width, axis: b.setup.Tensor, work: b.work, team: b.dev.Team(), fixed: b.fixedWeight(name, width, classes)}
+	l.runRows = l.crossEntropy
 	l.first, classes = l.axis.Share(classes)
 	// An odd number of cache lines to a row keeps the rows in different cache sets.
 	rows, stride := min(b.rows, logitRows), ((classes+15)/16|1)*16
+	if l.fixed != nil {
+		rows = b.setup.Samples
+	}
 	l.logits = device.Matrix{Data: b.dev.Alloc(name+".logits", rows*stride), Rows: rows, Cols: classes, Stride: stride}
 	if l.axis.Splits() {
 		l.totals = b.dev.Alloc(name+".totals", rows*(l.axis.Size+1))
@@ -47,8 +58,10 @@ func (l *Classifier) Loss(dx, dWeight, x, weight []float32, targets []int32) (lo
 		if l.axis.Splits() {
 			loss += l.splitCrossEntropy(logits, targets[i:])
 		} else {
-			for r := range rows {
-				loss += device.CrossEntropy(logits.Row(r), int(targets[i+r]))
+			l.targets = targets[i : i+rows]
+			l.team.Run(l.team.Size(), l.runRows)
+			for _, term := range l.losses[:rows] {
+				loss += term
 			}
 		}
 		if dx != nil {
@@ -64,6 +77,14 @@ func (l *Classifier) Loss(dx, dWeight, x, weight []float32, targets []int32) (lo
 		l.axis.Sum(dx)
 	}
 	return loss
+}
+
+// crossEntropy takes a thread's share of the chunk.
+func (l *Classifier) crossEntropy(_, piece int) {
+	rows, pieces := len(l.targets), l.team.Size()
+	for r := piece * rows / pieces; r < (piece+1)*rows/pieces; r++ {
+		l.losses[r] = device.CrossEntropy(l.logits.Row(r), int(l.targets[r]))
+	}
 }
 
 // splitCrossEntropy is [device.CrossEntropy] for rows that are spread over the axis. Each device

@@ -11,20 +11,25 @@ type Linear struct {
 
 	in, out int
 	work    *device.Workspace
+	fixed   *fixedWeight
 	x, y    []float32
 }
 
 // Linear builds a linear layer.
 func (b *Builder) Linear(name string, in, out int) *Linear {
-	return &Linear{in: in, out: out, work: b.work, y: b.Buffer(name, out)}
+	return &Linear{in: in, out: out, work: b.work, fixed: b.fixedWeight(name, in, out), y: b.Buffer(name, out)}
 }
 
 // Forward returns x·weight + bias + residual. The last two may be nil.
 func (l *Linear) Forward(x, weight, bias, residual []float32) []float32 {
 	l.x = x
 	y := l.y[:len(x)/l.in*l.out]
-	l.work.MatMul(device.Dense(y, l.out), device.Dense(x, l.in), l.matrix(weight),
-		device.Product{TransposeB: l.Transposed, Bias: bias, Add: device.Dense(residual, l.out)})
+	out, in, add := device.Dense(y, l.out), device.Dense(x, l.in), device.Dense(residual, l.out)
+	if l.fixed != nil {
+		l.work.MatMulPacked(out, in, l.fixed.get(l.matrix(weight), l.Transposed), bias, add)
+	} else {
+		l.work.MatMul(out, in, l.matrix(weight), device.Product{TransposeB: l.Transposed, Bias: bias, Add: add})
+	}
 	return y
 }
 

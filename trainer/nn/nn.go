@@ -14,22 +14,28 @@ import (
 )
 
 // A Builder makes layers on one device. They share scratch memory, so they must
-// all run on one goroutine.
+// all be called from one goroutine. They spread their work over the device's threads.
 type Builder struct {
 	dev       *device.Device
 	setup     model.Setup
 	rows      int
 	work      *device.Workspace
-	attention map[[2]int]*device.Attention // by context and head size
-	spare     map[int][]float32            // by length
+	attention map[[2]int][]*device.Attention    // by context and head size
+	paged     map[[3]int]*device.PagedAttention // by context, group and head size
+	spare     map[int][]float32                 // by length
 	reuse     reuse
 }
 
 // NewBuilder returns a builder of layers that take perSample rows for each sample.
 func NewBuilder(dev *device.Device, setup model.Setup, perSample int) *Builder {
+	rows := setup.Samples * perSample
+	if setup.Decoding != nil {
+		rows = setup.Decoding.Rows
+	}
 	return &Builder{
-		dev: dev, setup: setup, rows: setup.Samples * perSample, work: device.NewWorkspace(dev, "scratch.matmul"),
-		attention: map[[2]int]*device.Attention{}, spare: map[int][]float32{}, reuse: reuse{buffers: map[[2]int][]float32{}},
+		dev: dev, setup: setup, rows: rows, work: device.NewWorkspace(dev, "scratch.matmul"),
+		attention: map[[2]int][]*device.Attention{}, paged: map[[3]int]*device.PagedAttention{},
+		spare: map[int][]float32{}, reuse: reuse{buffers: map[[2]int][]float32{}},
 	}
 }
 

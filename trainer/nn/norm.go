@@ -5,19 +5,23 @@ import "github.com/waypost/waypost/device"
 // LayerNorm gives each row mean 0 and variance 1, then applies a gain and a bias.
 type LayerNorm struct {
 	width              int
-	eps                float32
+	team               *device.Team
+	forward            func(device.Parts)
 	x, y, stats, spare []float32
+	gain, bias         []float32
 }
 
 // LayerNorm builds a layer norm.
 func (b *Builder) LayerNorm(name string, width int, eps float64) *LayerNorm {
-	return &LayerNorm{width: width, eps: float32(eps), y: b.Buffer(name, width), stats: b.Buffer(name+".stats", 2), spare: b.discard(width)}
+	l := &LayerNorm{width: width, team: b.dev.Team(), y: b.Buffer(name, width), stats: b.Buffer(name+".stats", 2), spare: b.discard(width)}
+	l.forward = func(p device.Parts) { device.LayerNorm(p[0], p[1], p[2], l.gain, l.bias, float32(eps)) }
+	return l
 }
 
 // Forward returns the normalised x.
 func (l *LayerNorm) Forward(x, gain, bias []float32) []float32 {
-	l.x, l.stats = x, l.stats[:len(x)/l.width*2]
-	device.LayerNorm(l.y[:len(x)], l.stats, x, gain, bias, l.eps)
+	l.x, l.stats, l.gain, l.bias = x, l.stats[:len(x)/l.width*2], gain, bias
+	l.team.Rows(len(x)/l.width, l.forward, l.y[:len(x)], l.stats, x)
 	return l.y[:len(x)]
 }
 
@@ -30,19 +34,23 @@ func (l *LayerNorm) Backward(dx, dGain, dBias, dy, gain []float32) {
 // RMSNorm divides each row by its root mean square, then applies a gain.
 type RMSNorm struct {
 	width              int
-	eps                float32
+	team               *device.Team
+	forward            func(device.Parts)
 	x, y, stats, spare []float32
+	gain               []float32
 }
 
 // RMSNorm builds an RMS norm.
 func (b *Builder) RMSNorm(name string, width int, eps float64) *RMSNorm {
-	return &RMSNorm{width: width, eps: float32(eps), y: b.Buffer(name, width), stats: b.Buffer(name+".stats", 1), spare: b.discard(width)}
+	l := &RMSNorm{width: width, team: b.dev.Team(), y: b.Buffer(name, width), stats: b.Buffer(name+".stats", 1), spare: b.discard(width)}
+	l.forward = func(p device.Parts) { device.RMSNorm(p[0], p[1], p[2], l.gain, float32(eps)) }
+	return l
 }
 
 // Forward returns the normalised x.
 func (l *RMSNorm) Forward(x, gain []float32) []float32 {
-	l.x, l.stats = x, l.stats[:len(x)/l.width]
-	device.RMSNorm(l.y[:len(x)], l.stats, x, gain, l.eps)
+	l.x, l.stats, l.gain = x, l.stats[:len(x)/l.width], gain
+	l.team.Rows(len(x)/l.width, l.forward, l.y[:len(x)], l.stats, x)
 	return l.y[:len(x)]
 }
 

@@ -4,13 +4,15 @@ import (
 	"math"
 
 	"github.com/waypost/waypost/device"
+	"github.com/waypost/waypost/trainer/model"
 )
 
 // Rotary gives queries and keys their positions, by turning pairs of elements in each head.
 // It remembers nothing, so one serves all of a model's layers.
 type Rotary struct {
-	size  int
-	table []float32
+	size     int
+	table    []float32
+	decoding *model.Decoding
 }
 
 // Rotary builds rotary positions for heads with two elements to each frequency.
@@ -20,7 +22,7 @@ func (b *Builder) Rotary(name string, context int, frequencies []float32) *Rotar
 	for position := range len(table) / size {
 		Angles(table[position*size:], position, frequencies)
 	}
-	return &Rotary{size, table}
+	return &Rotary{size, table, b.setup.Decoding}
 }
 
 // Angles writes a position's row of the table that [device.Rotate] takes. The angles are
@@ -39,6 +41,13 @@ func (l *Rotary) Forward(x []float32, samples int) { l.rotate(x, samples, false)
 func (l *Rotary) Backward(d []float32, samples int) { l.rotate(d, samples, true) }
 
 func (l *Rotary) rotate(x []float32, samples int, back bool) {
+	if d := l.decoding; d != nil {
+		n := len(x) / len(d.Positions)
+		for i, position := range d.Positions {
+			device.Rotate(x[i*n:][:n], l.table[position*l.size:][:l.size], l.size, back)
+		}
+		return
+	}
 	n := len(x) / samples
 	for s := range samples {
 		device.Rotate(x[s*n:][:n], l.table, l.size, back)

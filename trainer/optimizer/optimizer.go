@@ -40,26 +40,51 @@ func Clip(o job.Optimizer, norm float64) float64 {
 
 // An Update is one step of an optimizer, to be applied to every parameter.
 type Update struct {
-	Optimizer job.Optimizer
 	Rate      float64
 	Count     int64   // of updates to the slots, this one included
 	GradScale float64 // multiplies the gradient first
 }
 
+// An Updater applies updates on a device's threads.
+type Updater struct {
+	optimizer job.Optimizer
+	team      *device.Team
+
+	// The call in progress.
+	update Update
+	decay  float64
+	kernel func(device.Parts)
+}
+
+// NewUpdater returns an updater that follows o.
+func NewUpdater(dev *device.Device, o job.Optimizer) *Updater {
+	u := &Updater{optimizer: o, team: dev.Team()}
+	u.kernel = u.apply
+	return u
+}
+
 // Apply reads a parameter and then its slots from old, and writes their new values to next.
 // Weight decay skips parameters of fewer than two dimensions.
-func (u *Update) Apply(next, old [][]float32, grad []float32, dims int) {
-	o, decay := &u.Optimizer, 0.0
+func (u *Updater) Apply(update Update, next, old [][]float32, grad []float32, dims int) {
+	u.update, u.decay = update, 0
 	if dims >= 2 {
-		decay = o.WeightDecay
+		u.decay = u.optimizer.WeightDecay
 	}
+	parts := device.Parts{grad}
+	copy(parts[1:], next)
+	copy(parts[4:], old)
+	u.team.Rows(len(grad), u.kernel, parts[:]...)
+}
+
+func (u *Updater) apply(parts device.Parts) {
+	o, s, grad, next, old := &u.optimizer, u.update, parts[0], parts[1:], parts[4:]
 	if o.Name == "sgd" {
 		device.SGD(next[0], next[1], old[0], old[1], grad,
-			device.SGDStep{LR: u.Rate, Momentum: o.Momentum, WeightDecay: decay, GradScale: u.GradScale})
+			device.SGDStep{LR: s.Rate, Momentum: o.Momentum, WeightDecay: u.decay, GradScale: s.GradScale})
 		return
 	}
 	device.AdamW(next[0], next[1], next[2], old[0], old[1], old[2], grad, device.AdamWStep{
-		LR: u.Rate, Beta1: o.Betas[0], Beta2: o.Betas[1], Eps: o.Eps, WeightDecay: decay,
-		Step: u.Count, GradScale: u.GradScale,
+		LR: s.Rate, Beta1: o.Betas[0], Beta2: o.Betas[1], Eps: o.Eps, WeightDecay: u.decay,
+		Step: s.Count, GradScale: s.GradScale,
 	})
 }

@@ -6,8 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/KimMachineGun/automemlimit/memlimit"
-
 	"github.com/waypost/waypost/agent/event"
 	"github.com/waypost/waypost/checkpoint"
 	"github.com/waypost/waypost/coordinator"
@@ -98,13 +96,4 @@ func AtRisk(saved, step int64) string {
 		return fmt.Sprintf("the job has no checkpoint, so its %d steps are lost", step)
 	}
 	return fmt.Sprintf("the checkpoint of step %d is intact, and the %d steps after it are lost", saved, step-saved)
-}
-
-// MemoryLimit returns the bytes that this host's or container's processes may use, or 0 if unknown.
-func MemoryLimit() uint64 {
-	have, _ := memlimit.FromSystem()
-	if limit, err := memlimit.FromCgroup(); err == nil {
-		have = min(have, limit)
-	}
-	return have
 }

@@ -37,9 +37,9 @@ func (p *pass) embedding() model.Stage {
 		Forward: func(b *model.Batch, w [][]float32) {
 			p.Begin(b)
 			p.X = tokens.Forward(p.Inputs, w[tokenTable])
-			for s := range b.Samples {
-				sample := p.X[s*n:][:n]
-				device.Add(sample, sample, w[positionTable][:n])
+			x, positions := device.Dense(p.X, p.Width), device.Dense(w[positionTable], p.Width)
+			for i := range x.Rows {
+				device.Add(x.Row(i), x.Row(i), positions.Row(p.Build.Position(i)))
 			}
 			drop.Apply(b, p.X, p.X)
 		},
@@ -106,9 +106,7 @@ func (p *pass) head() model.Stage {
 		Name: "head",
 		Forward: func(b *model.Batch, w [][]float32) {
 			p.X = norm.Forward(p.X, w[finalGain], w[finalBias])
-			if b.Eval {
-				b.Loss = classifier.Loss(nil, nil, p.X, w[tokenTable], p.Targets)
-			}
+			p.End(b, classifier, w[tokenTable])
 		},
 		Backward: func(b *model.Batch, w, grad [][]float32) {
 			b.Loss = classifier.Loss(p.Narrow, grad[tokenTable], p.X, w[tokenTable], p.Targets)

@@ -22,6 +22,7 @@ func (m llama) Plan(dev *device.Device, setup model.Setup) []model.Stage {
 	p := &pass{Config: c, Stream: decoder.NewStream(dev, setup, c.Context, c.Width), heads: nn.Heads{Size: c.HeadSize}}
 	p.heads.First, p.heads.Count = p.Axis.Share(c.Heads)
 	p.queries, p.keys = p.heads.Count*c.HeadSize, max(1, c.KVHeads*p.heads.Count/c.Heads)*c.HeadSize
+	p.heads.Group = p.queries / p.keys
 	_, p.inner = p.Axis.Share(c.Inner)
 	p.rotary = p.Build.Rotary("rotary", c.Context, c.Rope.frequencies(c.HeadSize))
 	p.wide = p.Build.Buffer("gradient.wide", 2*max(p.inner, p.queries+p.keys))
@@ -167,9 +168,7 @@ func (p *pass) loss() model.Stage {
 		Name: "head",
 		Forward: func(b *model.Batch, w [][]float32) {
 			p.X = norm.Forward(p.X, w[finalGain])
-			if b.Eval {
-				b.Loss = classifier.Loss(nil, nil, p.X, w[p.head()], p.Targets)
-			}
+			p.End(b, classifier, w[p.head()])
 		},
 		Backward: func(b *model.Batch, w, grad [][]float32) {
 			b.Loss = classifier.Loss(p.Narrow, grad[p.head()], p.X, w[p.head()], p.Targets)

@@ -54,6 +54,7 @@ type (
 		Data    data.Sets
 		Ranks   []int
 		Overlap bool
+		Threads int // of each rank
 		Warm    int // how many of the buffers are certain to be used
 	}
 	// Prepare comes with the generation's segment for collectives.

@@ -98,7 +98,7 @@ func (w *worker) start(setup protocol.Setup) error {
 		return err
 	}
 	w.setup, w.plan = setup, plan
-	w.plan.Overlap = setup.Overlap
+	w.plan.Overlap, w.plan.Threads = setup.Overlap, setup.Threads
 	files, err := w.conn.Take(protocol.Buffers)
 	if err != nil {
 		return err

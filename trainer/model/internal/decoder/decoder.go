@@ -48,6 +48,7 @@ type Stream struct {
 	X, DX           []float32 // the stream at the current stage, and its gradient
 	Narrow          []float32 // a gradient within a stage, as wide as the stream
 
+	decodes        bool
 	context, width int
 	sites          int // dropouts made so far
 }
@@ -55,6 +56,9 @@ type Stream struct {
 // NewStream allocates a stream.
 func NewStream(dev *device.Device, setup model.Setup, context, width int) *Stream {
 	build, rows := nn.NewBuilder(dev, setup, context), setup.Samples*context
+	if setup.Decoding != nil {
+		return &Stream{Build: build, decodes: true}
+	}
 	return &Stream{
 		Build: build, Axis: setup.Tensor, context: context, width: width,
 		Inputs: dev.AllocInt32("inputs", rows), Targets: dev.AllocInt32("targets", rows),
@@ -70,6 +74,10 @@ func (s *Stream) Site(rate float64) nn.Dropout {
 
 // Begin fits the buffers to the batch, and splits its tokens.
 func (s *Stream) Begin(b *model.Batch) {
+	if s.decodes {
+		s.Inputs = b.Tokens
+		return
+	}
 	rows := b.Samples * s.context
 	s.Inputs, s.Targets = s.Inputs[:rows], s.Targets[:rows]
 	s.DX, s.Narrow = s.DX[:rows*s.width], s.Narrow[:rows*s.width]
@@ -96,6 +104,15 @@ func (s *Stream) Join(b *model.Batch, last *nn.Linear, drop nn.Dropout, y, weigh
 		device.Add(y, drop.Apply(b, y, y), s.X)
 	}
 	s.X = y
+}
+
+// End gives the stream to the head, if no backward pass follows.
+func (s *Stream) End(b *model.Batch, head *nn.Classifier, weight []float32) {
+	if s.decodes {
+		head.Predict(s.X, weight)
+	} else if b.Eval {
+		b.Loss = head.Loss(nil, nil, s.X, weight, s.Targets)
+	}
 }
 
 // Part returns piece i of x, which holds n equal pieces. It is nil if x is.

@@ -1,4 +1,5 @@
-package train
+// Package weights reads a Hugging Face folder, or a checkpoint from any mesh, as a model's parameters.
+package weights
 
 import (
 	"context"
@@ -10,40 +11,45 @@ import (
 	"github.com/waypost/waypost/checkpoint"
 	"github.com/waypost/waypost/checkpoint/convert"
 	"github.com/waypost/waypost/checkpoint/tensor"
+	"github.com/waypost/waypost/internal/shm"
 	"github.com/waypost/waypost/sharding"
 	"github.com/waypost/waypost/trainer/model"
 )
 
-const parallelReads = 8
+// JobKey is the entry in the metadata of a checkpoint that the trainer wrote. Such a checkpoint has
+// its parameters under "model".
+const JobKey = "job"
 
-// weights are a Hugging Face folder or a checkpoint, read as a model's parameters.
-type weights struct {
+// A Source holds a model's parameters.
+type Source struct {
 	*convert.Source
-	config []byte            // nil if there is none
+	Config []byte            // config.json, or nil if there is none
 	stored map[string]string // the stored name of each parameter
 }
 
-func openWeights(ctx context.Context, path string) (*weights, error) {
+// Open opens whatever [convert.Open] does. The caller closes it.
+func Open(ctx context.Context, path string) (*Source, error) {
 	source, err := convert.Open(ctx, path)
 	if errors.Is(err, checkpoint.ErrNotFound) {
 		return nil, fmt.Errorf("%s is no Hugging Face folder and no checkpoint; download a model to a folder first", path)
 	} else if err != nil {
 		return nil, err
 	}
-	w := &weights{Source: source}
+	w := &Source{Source: source}
 	if config, found := source.Metadata()[convert.ConfigKey]; found {
-		w.config = []byte(config)
+		w.Config = []byte(config)
 	}
 	return w, nil
 }
 
-// match finds each parameter among the stored tensors, and refuses tensors that would be dropped.
-func (w *weights) match(m model.Model) error {
+// Match finds each parameter among the stored tensors, and refuses tensors that would be dropped.
+// Its error reads on from the source's name.
+func (w *Source) Match(m model.Model) error {
 	paramName, demand := func(stored string) (string, bool) { return stored, true }, "the model"
 	if language, ok := m.(model.Language); ok {
 		paramName, demand = language.ParamName, "its config.json"
 	}
-	_, trained := w.Metadata()[identityKey]
+	_, trained := w.Metadata()[JobKey]
 	flat := w.Tree()
 	shapes := map[string][]int{}
 	w.stored = map[string]string{}
@@ -72,6 +78,7 @@ func (w *weights) match(m model.Model) error {
 	return nil
 }
 
-func (w *weights) read(ctx context.Context, param model.Param, box sharding.Box, dst []byte) error {
-	return w.Read(ctx, checkpoint.Slice{Name: w.stored[param.Name], Box: box, DType: tensor.F32}, dst)
+// ReadParam reads a box of a parameter that Match has found.
+func (w *Source) ReadParam(ctx context.Context, param model.Param, box sharding.Box, dst []float32) error {
+	return w.Read(ctx, checkpoint.Slice{Name: w.stored[param.Name], Box: box, DType: tensor.F32}, shm.Bytes(dst))
 }

@@ -1,0 +1,13 @@
+// Package hostmem says how much memory there is.
+package hostmem
+
+import "github.com/KimMachineGun/automemlimit/memlimit"
+
+// Limit returns the bytes that this host's or container's processes may use, or 0 if unknown.
+func Limit() uint64 {
+	have, _ := memlimit.FromSystem()
+	if limit, err := memlimit.FromCgroup(); err == nil {
+		have = min(have, limit)
+	}
+	return have
+}
