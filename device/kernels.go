@@ -13,7 +13,7 @@ const kernelsVariable = "WAYPOST_KERNELS"
 
 var active, errKernels = chooseKernels(os.Getenv(kernelsVariable))
 
-// Kernels names the kernel set in use: "avx512", "avx2" or "portable". It is the
+// Kernels names the kernel set in use: "avx512", "avx2", "neon" or "portable". It is the
 // fastest that the CPU has, unless the environment variable WAYPOST_KERNELS names
 // another. [Device.Err] reports a name that the CPU cannot honour.
 func Kernels() string { return active.Name }

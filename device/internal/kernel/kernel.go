@@ -4,6 +4,7 @@ package kernel
 
 //go:generate go run -C gen . -isa AVX2 -out ../avx2_amd64.s -stubs ../avx2_amd64.go -pkg kernel
 //go:generate go run -C gen . -isa AVX512 -out ../avx512_amd64.s -stubs ../avx512_amd64.go -pkg kernel
+//go:generate go run -C gen . -isa NEON -out ../neon_arm64.s -stubs ../neon_arm64.go -pkg kernel
 
 const (
 	// Lanes is the number of running sums in a reduction, whatever the width of

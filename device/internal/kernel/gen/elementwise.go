@@ -189,6 +189,8 @@ func sumSquares() {
 			if wide() {
 				low, high = v.AsY(), build.YMM()
 				build.VEXTRACTF64X4(operand.U8(1), v, high)
+			} else if neon() {
+				low, high = v, apply(build.VPERMILPS, operand.U8(0x4e), v)
 			} else {
 				low, high = v.AsX(), build.XMM()
 				build.VEXTRACTF128(operand.U8(1), v, high)

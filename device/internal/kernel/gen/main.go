@@ -1,5 +1,5 @@
-// Command gen writes the amd64 kernels. One description serves AVX2 and AVX-512,
-// and both perform the same operations on each element in the same order, so
+// Command gen writes the assembly kernels. One description serves AVX2, AVX-512 and
+// NEON, and all perform the same operations on each element in the same order, so
 // they give the same bits. It is a module of its own to keep avo out of waypost's
 // dependencies.
 package main
@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	isa = flag.String("isa", "", "AVX2 or AVX512")
+	isa = flag.String("isa", "", "AVX2, AVX512 or NEON")
 
 	width int             // float32 lanes in a register
 	table strings.Builder // the fields of the kernel.Set
@@ -25,7 +25,7 @@ var (
 
 func main() {
 	flag.Parse()
-	if width = map[string]int{"AVX2": 8, "AVX512": 16}[*isa]; width == 0 {
+	if width = map[string]int{"NEON": 4, "AVX2": 8, "AVX512": 16}[*isa]; width == 0 {
 		log.Fatalf("unknown -isa %q", *isa)
 	}
 	tiles()
@@ -47,9 +47,14 @@ func main() {
 	build.Generate()
 
 	// avo does not spill: short of registers, it takes those that only AVX-512 has.
-	_, assembly := output("out")
-	if r := regexp.MustCompile(`\b[XY](1[6-9]|[23]\d)\b`).Find(assembly); r != nil && !wide() {
+	path, assembly := output("out")
+	if r := regexp.MustCompile(`\b[XY](1[6-9]|[23]\d)\b`).Find(assembly); r != nil && *isa == "AVX2" {
 		log.Fatalf("an AVX2 kernel uses %s", r)
+	}
+	if neon() {
+		if err := os.WriteFile(path, lower(assembly), 0o644); err != nil {
+			log.Fatal(err)
+		}
 	}
 	path, stubs := output("stubs")
 	stubs, err := format.Source(fmt.Appendf(stubs, "\nvar set%s = Set{\nName: %q,\nWidth: %d,\n%s}\n",
@@ -79,7 +84,9 @@ func function(name, signature string, body func()) string {
 	build.Pragma("noescape")
 	labels = 0
 	body()
-	build.VZEROUPPER()
+	if !neon() {
+		build.VZEROUPPER()
+	}
 	build.RET()
 	return name
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
@@ -11,7 +12,7 @@ import (
 // in registers beside v vectors of b.
 func tiles() {
 	tallest := []int{8, 6}
-	if wide() {
+	if wide() || neon() {
 		tallest = []int{8, 8, 8, 6}
 	}
 	table.WriteString("Tiles: [][]Tile{\n")
@@ -76,10 +77,7 @@ func tile(rows, cols int) {
 			}
 			for i := range rows {
 				p := mem{Base: a[i/4]}
-				x := broadcast([]mem{p, p.Idx(aRow, 1), p.Idx(aRow, 2), p.Idx(aRow3, 1)}[i%4])
-				for j := range bs {
-					addMul(sums[i*cols+j], x, bs[j])
-				}
+				addScaled(sums[i*cols:], []mem{p, p.Idx(aRow, 1), p.Idx(aRow, 2), p.Idx(aRow3, 1)}[i%4], bs)
 			}
 			for _, p := range a {
 				build.ADDQ(aCol, p)
@@ -114,7 +112,7 @@ func tile(rows, cols int) {
 		}
 		if wide() {
 			finish(&edge)
-		} else { // AVX2's masked stores are slow on AMD
+		} else { // masks are slow on NEON, and on AMD with AVX2
 			done := newLabel()
 			build.CMPQ(arg("n"), operand.U8(cols*width))
 			unless(build.JNE, func() {
@@ -146,27 +144,28 @@ func pack() {
 	})
 }
 
-// transpose works on blocks of 8 x 8, in 256-bit registers at either width.
+// transpose works on square blocks, whose side is a narrow vector.
 func transpose() {
 	kernel("Transpose", copySignature, func() {
 		dst, src, dstRow, srcRow := base("dst"), base("src"), stride("dstRow"), stride("srcRow")
-		eighth := func(arg string) gp {
+		side := min(width, 8)
+		blocks := func(arg string) gp {
 			n := integer(arg)
-			build.SHRQ(operand.U8(3), n)
+			build.SHRQ(operand.U8(math.Log2(float64(side))), n)
 			return n
 		}
 		shuffle := func(order uint8, a, b vec) vec {
-			v := build.YMM()
+			v := newNarrowVec()
 			build.VSHUFPS(operand.U8(order), b, a, v)
 			return v
 		}
-		countDown(eighth("rows"), func() {
+		countDown(blocks("rows"), func() {
 			to, from := clone(dst), clone(src)
-			countDown(eighth("cols"), func() {
+			countDown(blocks("cols"), func() {
 				// in[h][i] holds columns 4h to 4h+3 of rows i and i+4.
-				in := [][]vec{vectors(4, build.YMM), vectors(4, build.YMM)}
+				in := [][]vec{vectors(4, newNarrowVec), vectors(4, newNarrowVec)}[:side/4]
 				p := clone(from)
-				for i := range 8 {
+				for i := range side {
 					for h := range in {
 						if v := in[h][i%4]; i < 4 {
 							build.VMOVUPS(at(p, 4*h), v.AsX())
@@ -185,10 +184,10 @@ func transpose() {
 						}
 					}
 				}
-				build.ADDQ(operand.U8(32), from)
+				build.ADDQ(operand.U8(4*side), from)
 			})
-			build.ADDQ(operand.U8(32), dst)
-			build.LEAQ(mem{Base: src, Index: srcRow, Scale: 8}, src)
+			build.ADDQ(operand.U8(4*side), dst)
+			build.LEAQ(mem{Base: src, Index: srcRow, Scale: uint8(side)}, src)
 		})
 	})
 }

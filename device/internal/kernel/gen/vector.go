@@ -21,10 +21,19 @@ type (
 )
 
 func wide() bool { return width == 16 }
+func neon() bool { return width == 4 }
 
 func newVec() vec {
 	if wide() {
 		return build.ZMM()
+	}
+	return newNarrowVec()
+}
+
+// newNarrowVec returns a vector of at most 8 lanes.
+func newNarrowVec() vec {
+	if neon() {
+		return build.XMM()
 	}
 	return build.YMM()
 }
@@ -73,6 +82,22 @@ func addMul(c vec, a, b op) vec {
 	return c
 }
 
+// byElement stands for NEON's multiply-add of a vector and the first lane of another, which
+// needs no broadcast.
+const byElement = "VFMADD231SS"
+
+// addScaled adds the element at x times each of bs to the matching one of sums.
+func addScaled(sums []vec, x mem, bs []vec) {
+	fetch, fuse := build.VBROADCASTSS, build.VFMADD231PS
+	if neon() {
+		fetch, fuse = build.VMOVSS, func(o ...op) { build.VFMADD231SS(o[1], o[0], o[2]) }
+	}
+	factor := apply(fetch, x)
+	for j, b := range bs {
+		fuse(b, factor, sums[j])
+	}
+}
+
 // subMul returns c - a*b, rounded once, in c's register.
 func subMul(c vec, a, b op) vec {
 	build.VFNMADD231PS(b, a, c)
@@ -105,7 +130,14 @@ func words(name string, values ...uint32) mem {
 
 // Constants and scalar arguments are broadcast at each use, which costs only a
 // load and keeps AVX2 within its 16 registers.
-func bits(v uint32) vec     { return broadcast(words(fmt.Sprintf("x%08x", v), v)) }
+func bits(v uint32) vec {
+	name := fmt.Sprintf("x%08x", v)
+	if neon() { // where a broadcast costs more
+		return load(words(name, v, v, v, v))
+	}
+	return broadcast(words(name, v))
+}
+
 func number(v float64) vec  { return bits(math.Float32bits(float32(v))) }
 func scalar(arg string) vec { return broadcast(address(build.Param(arg))) }
 
@@ -143,7 +175,7 @@ func reduce(instruction func(...op), parts []vec, size int) vec {
 	if wide() {
 		instruction(apply(build.VSHUFF32X4, operand.U8(0x4e), v, v), v, v)
 		instruction(apply(build.VSHUFF32X4, operand.U8(0xb1), v, v), v, v)
-	} else {
+	} else if !neon() {
 		swapped := newVec()
 		build.VPERM2F128(operand.U8(1), v, v, swapped)
 		instruction(swapped, v, v)
