@@ -9,7 +9,9 @@ type Packed struct {
 
 // NewPacked allocates a factor of rows x cols elements.
 func NewPacked(dev *Device, name string, rows, cols int) *Packed {
-	return &Packed{rows, cols, dev.Alloc(name, rows*roundUp(cols, panelWidth()))}
+	data := dev.Alloc(name, rows*roundUp(cols, panelWidth()))
+	preferHugePages(data)
+	return &Packed{rows, cols, data}
 }
 
 // Set copies b, or its transpose, into p.
