@@ -49,6 +49,7 @@ type run struct {
 
 	round    *round
 	notice   *preemption.Notice // a signal to a worker here, not yet served
+	hurry    *preemption.Notice // any host's, until its save has begun
 	deadline time.Time          // for stopping, once that has begun
 	stopped  bool               // the workers end because of a notice or a request
 }

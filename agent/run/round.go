@@ -79,8 +79,8 @@ func (r *run) follow(view coordinator.View) {
 	if notice != nil && r.attached == nil && r.deadline.IsZero() {
 		r.beginToStop(*notice)
 	}
-	if notice = cmp.Or(notice, r.notice); notice != nil || r.round != nil && r.round.noticed.Load() && !r.round.completed {
-		r.clearTheWay(cmp.Or(notice, &preemption.Notice{}).Deadline)
+	if r.hurry = cmp.Or(notice, r.notice, r.hurry); r.hurry != nil {
+		r.clearTheWay(r.hurry.Deadline)
 	}
 }
 
@@ -114,6 +114,9 @@ func (r *run) followRound(latest coordinator.Round) {
 	}
 	changed := r.round.Round != latest
 	if r.round.Round = latest; changed && latest.Decided {
+		if r.round.noticed.Load() {
+			r.hurry = cmp.Or(r.notice, &preemption.Notice{})
+		}
 		for _, w := range r.workers {
 			w.gate.Decide(latest.ID, latest.Step)
 			r.judge(w)

@@ -25,6 +25,9 @@ func (r *run) save(c *call, m *manager) {
 	head := c.requests[0]
 	s := &save{Flight: serve.Flight{Step: *head.Step, Start: time.Now()}, call: c}
 	s.last = slices.Contains([]string{checkpoint.ReasonPreemption, serve.ReasonCancel}, head.Reason)
+	if s.last {
+		r.hurry = nil
+	}
 	staging := make([][]byte, len(r.workers))
 	for i, w := range r.workers {
 		if segment := w.staging[m.id]; segment != nil {

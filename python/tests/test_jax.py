@@ -13,10 +13,10 @@ import numpy as np
 import optax
 import orbax.checkpoint as ocp
 import pytest
-from harness import EXAMPLES, Job, ckpt, run
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import waypost
+from harness import EXAMPLES, Job, ckpt, run
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
@@ -37,7 +37,11 @@ class TrainState:
 
 def make_state() -> TrainState:
     w = jnp.arange(32.0).reshape(4, 8)
-    params = {"w": jax.device_put(w, on("x")), "half": jax.device_put(w.astype(jnp.bfloat16), on("y", "x")), "b": jax.device_put(w[0], on())}
+    params = {
+        "w": jax.device_put(w, on("x")),
+        "half": jax.device_put(w.astype(jnp.bfloat16), on("y", "x")),
+        "b": jax.device_put(w[0], on()),
+    }
     optimizer = optax.adamw(0.1)
     keys = (jax.random.key(1), jax.device_put(jax.random.split(jax.random.key(2, impl="rbg"), 4), on("x")), jax.random.PRNGKey(3))
     return TrainState(params, optimizer.update(params, optimizer.init(params), params)[1], keys, "run")

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import ckpt, damage, eventually, script, steps
 
 import waypost
+from harness import ckpt, damage, eventually, script, steps
 from waypost import _connection, _session
 
 

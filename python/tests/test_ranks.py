@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import SCRIPTS, Job, ckpt, damage, free_port, run, script, steps
 
 import waypost
+from harness import SCRIPTS, Job, ckpt, damage, free_port, run, script, steps
 from waypost._launch import find_binary
 
 COUNT = SCRIPTS / "count.py"

@@ -13,10 +13,10 @@ import pytest
 import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
-from harness import Job, ckpt
 from torch import nn
 
 import waypost
+from harness import Job, ckpt
 from waypost._arrays import DTYPES
 
 
@@ -161,13 +161,19 @@ def train(state: dict[str, Any], steps: int) -> Any:
         state["optimizer"].step()
         state["scheduler"].step()
     slots = [state["optimizer"].state.get(param, {}) for param in state["model"].parameters()]
-    return copy.deepcopy([state["model"].state_dict(), slots, state["optimizer"].state_dict()["param_groups"], state["scheduler"].state_dict()])
+    return copy.deepcopy(
+        [state["model"].state_dict(), slots, state["optimizer"].state_dict()["param_groups"], state["scheduler"].state_dict()]
+    )
 
 
 @pytest.mark.parametrize("first", [0, 3])
 @pytest.mark.parametrize(
     ("kind", "dtype"),
-    [(torch.optim.AdamW, torch.float32), (lambda *a, **k: torch.optim.SGD(*a, **k, momentum=0.9), torch.float32), (MasterAdam, torch.bfloat16)],
+    [
+        (torch.optim.AdamW, torch.float32),
+        (lambda *a, **k: torch.optim.SGD(*a, **k, momentum=0.9), torch.float32),
+        (MasterAdam, torch.bfloat16),
+    ],
 )
 def test_a_resumed_run_equals_a_straight_one(out: Path, kind: Any, dtype: torch.dtype, first: int) -> None:
     straight = job(kind, dtype, 0)

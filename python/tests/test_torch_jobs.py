@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch
 import torch.distributed.checkpoint as dcp
-from harness import EXAMPLES, ROOT, SCRIPTS, Job, ckpt, free_port, run, steps
 from transformers import GPT2LMHeadModel
 
 import waypost
+from harness import EXAMPLES, ROOT, SCRIPTS, Job, ckpt, free_port, run, steps
 from waypost._launch import find_binary
 
 
@@ -54,7 +54,14 @@ def test_the_trainer_ends_with_the_same_bits(out: Path) -> None:
 
 
 def test_ddp_under_torchrun_with_every_process_signalled(out: Path) -> None:
-    launcher = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}")
+    launcher = (
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_port()}",
+    )
     job = Job(*launcher, EXAMPLES / "resnet_ddp.py", "--steps=10000", WAYPOST_OUT=out)
     job.wait_for(lambda: "step 2 " in job.output)
 

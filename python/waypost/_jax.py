@@ -34,6 +34,7 @@ def _layout(dtype: str, shape: Shape, sharding: Any, context: Context, per_rank:
 
 class JaxArray(Array):
     __slots__ = ("array", "buffers", "devices", "flavour", "sharding")
+    devices: list[Any]
 
     def __init__(self, value: Any, context: Context, per_rank: bool) -> None:
         is_template = isinstance(value, jax.ShapeDtypeStruct)

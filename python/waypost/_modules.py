@@ -94,7 +94,8 @@ def _numbers(optimizer: torch.optim.Optimizer) -> list[list[str]]:
 
 
 def optimizer_state(optimizer: torch.optim.Optimizer, root: Any) -> dict[str, Any]:
-    state, groups = {}, []
+    state: dict[str, Any] = {}
+    groups = []
     for group, names in zip(optimizer.param_groups, _parameter_names(optimizer, root) or _numbers(optimizer), strict=True):
         groups.append({key: value for key, value in group.items() if key != "param_names"} | {"params": names})
         state |= {name: optimizer.state[param] for name, param in zip(names, group["params"], strict=True) if optimizer.state.get(param)}

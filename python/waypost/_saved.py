@@ -110,7 +110,8 @@ class Saved:
 
     def _edit(self, node: Node, rename: Callable[[str], str], moved: dict[Any, Node]) -> None:
         """Renames and skips below node. What leaves its parent goes to moved, by its whole name."""
-        children, prefix = {}, join(node.name, "")
+        children: dict[Any, Node] = {}
+        prefix = join(node.name, "")
         for key, child in (node.children or {}).items():
             was, child.name = child.name, rename(child.name)
             if not child.name or self.skips(child.name) or self.skips(was):

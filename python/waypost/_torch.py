@@ -87,7 +87,7 @@ def _follow_stream(device: torch.device, memory: Memory) -> None:
     if device.type != "cuda":
         return  # its copies block
     if memory.unpin is None:
-        runtime = torch.cuda.cudart()  # type: ignore[no-untyped-call]
+        runtime = torch.cuda.cudart()
         portable = 1
         torch.cuda.check_error(runtime.cudaHostRegister(memory.address, memory.size, portable))
         memory.unpin = lambda: runtime.cudaHostUnregister(memory.address)

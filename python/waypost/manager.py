@@ -129,7 +129,11 @@ class CheckpointManager:
                 self.prepare(state_dict)
             return False
         start = time.perf_counter()
-        request = {"manager": self._id, "step": operator.index(step), "reason": due if self._session.reach(step).stop else str(reason or due)}
+        request = {
+            "manager": self._id,
+            "step": operator.index(step),
+            "reason": due if self._session.reach(step).stop else str(reason or due),
+        }
         self._await_staging()
         self._continues = self._continues or not self.all_steps()
         try:
