@@ -6,9 +6,11 @@ Stopped and run again, it ends with the weights of an undisturbed run.
 """
 
 import argparse
+import random
 import sys
 from pathlib import Path
 
+import numpy
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -67,7 +69,8 @@ model, mesh = Model(), init_device_mesh("cpu", (dist.get_world_size(),), mesh_di
 for module in [*model.blocks, model]:
     fully_shard(module, mesh=mesh)
 optimizer, data = torch.optim.AdamW(model.parameters(), lr=3e-3), Text(args.data)
-torch.manual_seed(1 + dist.get_rank())  # for dropout
+for seed in (random.seed, numpy.random.seed, torch.manual_seed):
+    seed(1 + dist.get_rank())  # each rank has its own dropout
 
 manager = waypost.CheckpointManager(save_interval=50, max_to_keep=3)
 state = {"model": model, "optimizer": optimizer, "data": data, "random": waypost.RandomState()}

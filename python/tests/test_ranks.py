@@ -150,6 +150,29 @@ def test_two_hosts(out: Path, tmp_path: Path) -> None:
         assert [event["step"] for event in job.exits(0).events("restored")] == [stop, crash_at]
 
 
+def test_hosts_join_and_leave(out: Path, tmp_path: Path) -> None:
+    code = """
+import itertools, sys, time, waypost
+manager = waypost.CheckpointManager(save_interval=0)
+for step in itertools.count((manager.load()[0] or 0) + 1):
+    time.sleep(0.002)
+    if manager.save(step, [step]):
+        sys.exit(waypost.EXIT_PREEMPTED)
+"""
+    Job(find_binary(), "secret", "new", tmp_path / "secret").exits(0)
+    flags = ("--nodes=1:2", f"--master=127.0.0.1:{free_port()}", "--secret-file", tmp_path / "secret")
+    first = run(out, 1, "-c", code, flags=flags)
+    first.reach(1)
+    second = run(out, 2, "-c", code, flags=flags)
+    second.reach(1)
+    second.process.terminate()
+    second.exits(75)
+    first.wait_for(lambda: len(first.events("restored")) == 2)
+    first.process.terminate()
+    assert [event["hosts"] for event in first.exits(75).events("start")] == [1, 2, 1]
+    assert [entry["reason"] for entry in ckpt("ls", out)] == ["regroup", "regroup", "preemption"]
+
+
 def test_two_hosts_under_another_launcher(out: Path) -> None:
     def ranks(**env: object) -> list[Job]:
         env |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": 4, "LOCAL_WORLD_SIZE": 2, "WAYPOST_OUT": out}

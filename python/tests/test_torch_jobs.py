@@ -6,6 +6,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from transformers import GPT2LMHeadModel
@@ -15,6 +16,7 @@ from harness import EXAMPLES, ROOT, SCRIPTS, Job, ckpt, free_port, run, steps
 from waypost._launch import find_binary
 
 
+@pytest.mark.filterwarnings("ignore:torch.distributed")
 def test_any_layout_restores_any_other(out: Path) -> None:
     layouts = SCRIPTS / "layouts.py"
     run(out, 2, layouts, "save:fsdp", "fsdp:ddp", "save:ddp", "ddp:fsdp").exits(0)

@@ -1,8 +1,10 @@
 """Tells the values in a state apart, and takes its containers apart."""
 
 import copy
+import gc
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from .state import PerRank
@@ -11,6 +13,18 @@ MAX_DEPTH = 100
 PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 
 Rebuild = Callable[[dict[Any, Any]], Any]
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Pauses the cycle collector. Walking a large state makes no cycles, but would set off collections that take longer than it."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def join(name: str, key: Any) -> str:

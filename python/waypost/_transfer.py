@@ -8,10 +8,12 @@ from typing import Any
 from ._arrays import Context, Memory, Refusal
 from ._bind import Binder, Match
 from ._connection import Connection, Message, check, map_file
+from ._containers import uncollected
 from ._encode import describe
 from .errors import MismatchError, UnsupportedError
 
 
+@uncollected()
 def transfer(connection: Connection, root: Any, match: Match, in_place: bool, **request: Any) -> tuple[int | None, Any]:
     """Restores into root, and returns the step and the state. If there is no checkpoint, they are None and root."""
     identity = connection.send("restore", **request)
@@ -40,7 +42,7 @@ def transfer(connection: Connection, root: Any, match: Match, in_place: bool, **
 
 def _warn(reply: Message) -> None:
     for skipped in reply.get("skipped", ()):
-        warnings.warn(f"waypost passed over a checkpoint: {skipped}", RuntimeWarning, stacklevel=4)
+        warnings.warn(f"waypost passed over a checkpoint: {skipped}", RuntimeWarning, stacklevel=6)
 
 
 class _Stream:

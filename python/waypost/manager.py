@@ -13,6 +13,7 @@ from . import _drill, _session
 from ._arrays import Memory
 from ._bind import Match
 from ._connection import SENT, Message, check, map_file
+from ._containers import uncollected
 from ._encode import FLAVOURS, Snapshot, encode_float
 from ._saved import Rename
 from ._session import EXIT_PREEMPTED
@@ -137,12 +138,9 @@ class CheckpointManager:
         self._await_staging()
         self._continues = self._continues or not self.all_steps()
         try:
-            snapshot = self._stage(state_dict)
-            assert self._staging is not None
-            snapshot.write(self._staging)
-            request["state"] = snapshot.message()
+            request["state"], flavours = self._copy(state_dict)
             request["metrics"] = {str(name): encode_float(float(value)) for name, value in (metrics or {}).items()}
-            request["metadata"] = {str(name): str(value) for name, value in (metadata or {}).items()} | {FLAVOURS: snapshot.flavours()}
+            request["metadata"] = {str(name): str(value) for name, value in (metadata or {}).items()} | {FLAVOURS: flavours}
         except Exception as error:
             self._connection.send("save", manager=self._id, step=request["step"], problem=str(error) or type(error).__name__)
             raise
@@ -300,6 +298,13 @@ class CheckpointManager:
             self._connection.send("need", manager=self._id)
             self._note(self._connection.wait(self._lent))
         self._check()
+
+    @uncollected()
+    def _copy(self, state_dict: Any) -> tuple[Message, str]:
+        snapshot = self._stage(state_dict)
+        assert self._staging is not None
+        snapshot.write(self._staging)
+        return snapshot.message(), snapshot.flavours()
 
     def _stage(self, state_dict: Any) -> Snapshot:
         snapshot = Snapshot(state_dict, self._connection.rank, self._connection.world)
