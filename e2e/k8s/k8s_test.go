@@ -30,7 +30,7 @@ func TestKubernetes(t *testing.T) {
 // endless launches a job named "run" on two pods. Its job file gets a last step from endAfter.
 func (n *node) endless(flags []string, changes ...string) *jobtest.Job {
 	jobtest.Write(n.t, filepath.Join(n.dir, "job.yaml"), "train: {steps: 1e9}\n")
-	return n.launch(slices.Concat(flags, []string{"--nodes=2", "--"}, sandbox.Endless("/ckpt/run", changes...), []string{"job.yaml"})...)
+	return n.launch(slices.Concat([]string{"--nodes=2"}, flags, []string{"--"}, sandbox.Endless("/ckpt/run", changes...), []string{"job.yaml"})...)
 }
 
 // endAfter makes the next pods stop a few steps after those that c has made.
@@ -127,7 +127,7 @@ spec:
 	}
 }
 
-// cluster runs deploy/kubernetes, and a job that outlives one of its nodes.
+// cluster runs deploy/kubernetes, and a job that outlives one of its nodes and its own pod 0.
 func cluster(t *testing.T) {
 	n := newNode(t, 5)
 	n.kubectl("create", "secret", "generic", "waypost-coordinator", "--from-literal=secret=known to these pods alone")
@@ -140,13 +140,16 @@ func cluster(t *testing.T) {
 		addresses = append(addresses, name+".waypost-coordinator:7070")
 	}
 	at := "--coordinator=" + strings.Join(addresses, ",")
-	n.endless([]string{"--secret=waypost-coordinator"}, at).Exits(0)
+	n.endless([]string{"--secret=waypost-coordinator", "--nodes=1:2"}, at).Exits(0)
 	first, second := n.running("run-0", 1, "step"), n.running("run-1", 1, "step")
 
 	n.must(call("DELETE", n.path("pods/waypost-coordinator-0"), nil, nil))
 	n.running("waypost-coordinator-0", 2, "")
+	n.must(call("DELETE", n.path("pods/"+first.Metadata.Name), nil, nil))
+	n.running("run-0", 2, "step")
+	first.Exits(75)
 	n.must(second.exec("waypost", "job", "cancel", at, "--coordinator-timeout=1m"))
-	jobtest.Undisturbed(t, n.claim("ckpt", "run"), first.Exits(3).Last("cancelled").Step)
+	jobtest.Undisturbed(t, n.claim("ckpt", "run"), second.Exits(3).Last("cancelled").Step)
 }
 
 func TestComposeFileAndUnitAreValid(t *testing.T) {

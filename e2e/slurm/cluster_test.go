@@ -1,6 +1,6 @@
 //go:build slurm
 
-// Package slurm_test runs `waypost launch slurm` against slurmctld, three slurmd and munged.
+// Package slurm_test runs `waypost launch slurm` against slurmctld, five slurmd and munged.
 package slurm_test
 
 import (
@@ -43,18 +43,21 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 NodeName=n1 NodeHostname=n1 NodeAddr=10.78.0.1 Port=17001 CPUs=16
 NodeName=n2 NodeHostname=n2 NodeAddr=10.78.0.1 Port=17002 CPUs=16
 NodeName=n3 NodeHostname=n3 NodeAddr=10.78.0.1 Port=17003 CPUs=1
+NodeName=n4 NodeHostname=n4 NodeAddr=10.78.0.1 Port=17004 CPUs=1
+NodeName=n5 NodeHostname=n5 NodeAddr=10.78.0.1 Port=17005 CPUs=1
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 PartitionName=spot Nodes=n3 PriorityTier=1 GraceTime=120
 PartitionName=urgent Nodes=n3 PriorityTier=2
 PartitionName=main Nodes=n[1-2] Default=YES
+PartitionName=fragile Nodes=n[4-5]
 PartitionName=other Nodes=n[1-2]
 `
 
 func startCluster(t *testing.T) {
 	jobtest.Write(t, "/etc/slurm/slurm.conf", config)
 	sandbox.Run(t, "sh", "-ec", `ip link add eth0 up type veth peer name eth1; ip link set eth1 up; ip address add 10.78.0.1/24 dev eth0
-		mkdir -p /run/slurm/state /run/slurm/n1 /run/slurm/n2 /run/slurm/n3 /run/munge
+		mkdir -p /run/slurm/state /run/munge
 		ln -sf slurmstepd-wlm /usr/sbin/slurmstepd
 		mungekey --create --keyfile=/run/munge/key`)
 	start := func(line string) {
@@ -64,12 +67,13 @@ func startCluster(t *testing.T) {
 	start("munged --foreground --force --key-file=/run/munge/key --seed-file=/run/munge/seed")
 	jobtest.Eventually(t, "munged answers", func() bool { return exec.Command("munge", "--no-input").Run() == nil })
 	start("slurmctld-wlm -D")
-	for _, node := range []string{"n1", "n2", "n3"} {
+	for _, node := range []string{"n1", "n2", "n3", "n4", "n5"} {
+		sandbox.Run(t, "mkdir", "/run/slurm/"+node)
 		start("slurmd-wlm -D -N " + node)
 	}
 	sandbox.Poll(t, "the nodes are idle", func() bool {
 		output, _ := exec.Command("sinfo", "--noheader", "--format=%D %T").Output()
-		return string(output) == "3 idle\n"
+		return string(output) == "5 idle\n"
 	})
 }
 

@@ -21,7 +21,7 @@ func TestSlurm(t *testing.T) {
 	startCluster(t)
 	for name, test := range map[string]func(*testing.T, string){
 		"time limit": timeLimit, "scancel": scancel, "job cancel": jobCancel, "bad job": badJob, "program": program,
-		"preemption": preemption, "own script": ownScript,
+		"preemption": preemption, "lost node": lostNode, "own script": ownScript,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -68,6 +68,20 @@ func preemption(t *testing.T, dir string) {
 	jobtest.Run(t, 0, "job", "cancel", "preempted")
 	b.Exits(1)
 	b.shows("Restarts=1")
+}
+
+func lostNode(t *testing.T, dir string) {
+	b := submit(t, dir, []string{"--nodes=1:2", "--sbatch-arg=--partition=fragile"}, jobtest.Tiny("shrunk", "checkpoint.every=3"))
+	b.steps("checkpoint", 1)
+	b.shows("NumNodes=2")
+	sandbox.Run(t, "scontrol", "update", "NodeName=n4", "State=DOWN", "Reason=test")
+	if starts := b.steps("start", 2); starts[1] < 3 {
+		t.Errorf("the job started at %v", starts)
+	}
+	b.shows("NodeList=n5", "Restarts=1")
+	jobtest.Run(t, 0, "job", "cancel", "shrunk")
+	b.Exits(1)
+	jobtest.Undisturbed(t, filepath.Join(dir, "shrunk"), b.steps("cancelled", 1)[0])
 }
 
 // ownScript runs the manual's batch script, cut down to this cluster.
