@@ -26,6 +26,7 @@ type Liveness struct {
 type Buffer struct {
 	Name  string `json:"name"`
 	Bytes int64  `json:"bytes"`
+	Stage string `json:"stage,omitempty"` // whose activations it holds
 }
 
 const largestShown = 30
@@ -44,7 +45,7 @@ func (p *Plan) Liveness(rank int) Liveness {
 		if b.Bytes == 0 {
 			continue
 		}
-		u.Largest = append(u.Largest, Buffer(b))
+		buffer := Buffer{Name: b.Name, Bytes: b.Bytes}
 		stage, owned := stages[b.Name]
 		// Recomputed stages take turns in the buffers that are named after the first of them.
 		for name := b.Name; !owned && !p.Job.Train.Recompute && name != ""; {
@@ -53,12 +54,14 @@ func (p *Plan) Liveness(rank int) Liveness {
 		}
 		switch {
 		case i < charged:
-			u.Held = append(u.Held, Buffer(b))
+			u.Held = append(u.Held, buffer)
 		case owned:
 			u.Stages[stage].Bytes += b.Bytes
+			buffer.Stage = u.Stages[stage].Name
 		default:
 			scratch.Bytes += b.Bytes
 		}
+		u.Largest = append(u.Largest, buffer)
 	}
 	slices.SortStableFunc(u.Largest, func(a, b Buffer) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	u.Peak, u.Held, u.Buffers = dev.Used(), append(u.Held, scratch), len(u.Largest)

@@ -13,9 +13,10 @@ import (
 
 const (
 	// readBudget is the stored size, about 450,000 steps, above which a Reader thins the points out.
-	readBudget = 64 << 20
-	maxBuckets = 2000
-	maxMarks   = 500 // of checkpoints, and again of all else
+	readBudget  = 64 << 20
+	maxBuckets  = 2000
+	recentSteps = 50  // over which the latest duration of a step is averaged
+	maxMarks    = 500 // of checkpoints, and again of all else
 )
 
 // A Reader reads one output again and again, and each file in it once.
@@ -139,6 +140,9 @@ func (s *segment) view(q Query) *View {
 				break
 			}
 		}
+	}
+	if recent := gather(s.points[max(0, len(s.points)-recentSteps):], StepSeconds, 1); recent != nil {
+		v.Latest[tags[StepSeconds]] = recent[0][2]
 	}
 
 	var saves, others []Mark

@@ -28,7 +28,8 @@ type Writer struct {
 	pending *segment
 	writing *segment
 
-	next int64 // the id of the next file
+	next int64  // the id of the next file
+	last *int64 // the highest step stored, if that is known
 }
 
 // NewWriter returns a writer that holds nothing.
@@ -125,19 +126,27 @@ func (w *Writer) write(ctx context.Context, store storage.Store, s *segment) ([]
 		return nil, ErrSuperseded
 	}
 	next := file{id: w.next, first: w.next, size: int64(len(s.encode(0)))}
-	w.next++ // even after an error, the file may exist
+	w.next++                                     // even after an error, the file may exist
+	follows := w.last != nil && *w.last < s.from // which saves reading a file only to leave it
+	w.last = nil
 	for _, f := range slices.Backward(files) {
+		large := f.size >= fullFile || f.size > max(smallFile, next.size)
+		if large && follows {
+			break
+		}
 		earlier, err := f.read(ctx, store)
 		if err != nil {
 			return nil, err
 		}
 		// A file without points may hide one that overlaps.
-		overlaps := len(earlier.points) == 0 || earlier.points[len(earlier.points)-1].Step >= s.from
-		if !overlaps && (f.size >= fullFile || f.size > max(smallFile, next.size)) {
+		if n := len(earlier.points); large && n > 0 && earlier.points[n-1].Step < s.from {
 			break
 		}
 		earlier.apply(s)
 		s, absorbed, next.first, next.size = earlier, append(absorbed, f), f.first, next.size+f.size
 	}
-	return absorbed, store.Put(ctx, next.name(), s.encode(Now()))
+	if err = store.Put(ctx, next.name(), s.encode(Now())); err == nil && len(s.points) > 0 {
+		w.last = new(s.points[len(s.points)-1].Step)
+	}
+	return absorbed, err
 }

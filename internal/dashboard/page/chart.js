@@ -18,6 +18,15 @@ export const gridLine = (width, y, label) => [
   svg("text", { x: margin.left - 8, y: y + 4, "text-anchor": "end" }, label),
 ];
 
+// gather merges neighbouring points until there are at most n.
+function gather(points, n) {
+  const size = Math.ceil(points.length / n);
+  return Array.from({ length: Math.ceil(points.length / size) }, (_, i) => {
+    const part = points.slice(i * size, (i + 1) * size), column = (k) => part.map((point) => point[k]);
+    return [part.at(-1)[0], Math.min(...column(1)), column(2).reduce((a, b) => a + b) / part.length, Math.max(...column(3))];
+  });
+}
+
 // chart plots curves over steps. A curve's points are [step, lowest, mean, highest].
 // Dragging calls zoom with a range of steps, and a double click with none.
 export function chart(id, height, zoom) {
@@ -52,8 +61,8 @@ export function chart(id, height, zoom) {
   node.ondblclick = () => zoom(null);
 
   function draw(curves, marks, [from, to], fromZero = false) {
-    curves = curves.filter((curve) => curve.points);
     const width = node.clientWidth, floor = height - margin.bottom, inner = width - margin.left - margin.right;
+    curves = curves.filter((curve) => curve.points).map((curve) => ({ ...curve, points: gather(curve.points, Math.max(1, inner / 3)) }));
     if (curves.length === 0) {
       describe = () => "";
       canvas.replaceChildren(svg("text", { x: "50%", y: "50%", "text-anchor": "middle" }, "Nothing reported"));

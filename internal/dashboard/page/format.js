@@ -17,6 +17,6 @@ export function bytes(n) {
 export function duration(seconds) {
   if (!Number.isFinite(seconds)) return "–";
   if (seconds === 0) return "0 s";
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]].find(([least]) => seconds >= least) ?? [1e-3, "ms"];
+  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"], [1e-3, "ms"]].find(([least]) => seconds >= least) ?? [1e-6, "µs"];
   return `${number(seconds / size, 3)} ${unit}`;
 }

@@ -110,7 +110,7 @@ function drawTime(node, time) {
   show(node, total > 0 ? [
     bar(parts, total),
     table(["", "Count", "Time", "Share"], parts.map(([tone, seconds, label, times]) => row({}, key(tone, label), times, duration(seconds), percent(seconds / total)))),
-  ] : soft("No steps yet."));
+  ] : soft("Nothing recorded yet."));
 }
 
 function drawEvents(node, marks) {

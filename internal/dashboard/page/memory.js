@@ -30,7 +30,7 @@ export function memoryViewer(job) {
     show(plot, drawUse(usage, plot.clientWidth), el("div", { class: "row" },
       Object.entries(tones).map(([name, tone]) => key(tone, name)), key("grey", "layers in use and scratch"), key("amber", "activations")));
     show(buffers, table([`Live at the peak: the largest of ${count(usage.buffers)}`, "Size", ""], usage.largest.map((buffer) =>
-      row({}, wrap(buffer.name), bytes(buffer.bytes), bar([[tones[buffer.name] ?? "grey", buffer.bytes]], usage.largest[0].bytes)))));
+      row({}, wrap(buffer.name), bytes(buffer.bytes), bar([[buffer.stage ? "amber" : tones[buffer.name] ?? "grey", buffer.bytes]], usage.largest[0].bytes)))));
   }
 
   return {

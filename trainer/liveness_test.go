@@ -1,0 +1,37 @@
+package trainer_test
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/waypost/waypost/device"
+	"github.com/waypost/waypost/trainer/arch"
+	"github.com/waypost/waypost/trainer/job"
+)
+
+func TestThePeakIsWhatRunsOutOfMemory(t *testing.T) {
+	for _, recompute := range []string{"false", "true"} {
+		j, err := job.Load(nil, nil, []string{"data.format=synthetic", "mesh.device_memory=1MiB", "train.recompute=" + recompute})
+		if err != nil {
+			t.Fatal(err)
+		}
+		plan, err := arch.Plan(j, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		live := plan.Liveness(0)
+		full, _ := errors.AsType[*device.OutOfMemoryError](plan.Memory(0).Err())
+		for i, buffer := range full.Largest {
+			if got := live.Largest[i]; got.Name != buffer.Name || got.Bytes != buffer.Bytes {
+				t.Errorf("the peak has %v where the error has %v", got, buffer)
+			}
+		}
+		var sum int64
+		for _, part := range append(live.Held, live.Stages...) {
+			sum += part.Bytes
+		}
+		if first, second := live.Stages[1], live.Stages[2]; sum != full.Needed || live.Peak != sum || first.Bytes == 0 || first.Bytes != second.Bytes {
+			t.Errorf("the parts add up to %d of %d, with the layers %v and %v", sum, full.Needed, first, second)
+		}
+	}
+}
