@@ -49,6 +49,9 @@ type Config struct {
 	Profile      string
 	ProfileSteps int64
 
+	// NoHistory keeps the dashboard's history out of Out.
+	NoHistory bool
+
 	// Events receives one event at a time.
 	Events func(event.Event)
 }

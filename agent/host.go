@@ -47,7 +47,7 @@ func (h *Host) startMonitor(client *coordinator.Client) {
 	defer h.events.Unlock()
 	h.Monitor = monitor.New(monitor.Options{
 		Job: h.Job, Out: h.Out, Host: hostname(), Client: client, Secret: h.Secret, Emit: h.Emit,
-		Address: h.Dashboard, Steering: h.Steering, Profile: h.Profile, ProfileSteps: h.ProfileSteps,
+		Address: h.Dashboard, NoHistory: h.NoHistory, Steering: h.Steering, Profile: h.Profile, ProfileSteps: h.ProfileSteps,
 	})
 }
 

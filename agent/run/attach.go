@@ -72,6 +72,8 @@ func Attach(ctx context.Context, config agent.Config, options AttachOptions) (er
 			}
 		}
 	}
+	// The agent outlives the script's managers, and must not write to an output that they have freed.
+	config.NoHistory, config.Dashboard = true, ""
 	_, err = agent.Run(ctx, config, func(context.Context) (agent.Program, error) { return &Program{attached: a, saved: -1}, nil })
 	return err
 }

@@ -113,7 +113,7 @@ func (m *Monitor) hold(out string) {
 	if m.output.URL == "" {
 		m.output = &inquiry.Output{URL: out}
 	}
-	if j, output := m.journal, m.output; !j.holding && out == output.URL {
+	if j, output := m.journal, m.output; !m.NoHistory && !j.holding && out == output.URL {
 		j.holding = true
 		m.tasks.Go(func() { m.keep(j, output) })
 	}

@@ -41,6 +41,8 @@ type Options struct {
 	Address  string // of the page; empty for none
 	Steering bool   // the link can steer the job
 
+	NoHistory bool // nothing is written to Out
+
 	Profile      string // the path of a trace to take at the start
 	ProfileSteps int64
 }
