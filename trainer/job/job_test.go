@@ -167,3 +167,10 @@ func TestPatterns(t *testing.T) {
 		}
 	}
 }
+
+func TestTextGivenAsTheJobFile(t *testing.T) {
+	err := Default().parse("book.txt", []byte("Chapter 1\n\nHe said: no: never\n"))
+	if err == nil || !strings.Contains(err.Error(), "goes in --data") {
+		t.Errorf("got %v", err)
+	}
+}
