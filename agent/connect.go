@@ -76,7 +76,7 @@ func (c *connection) close() {
 	if c.server != nil {
 		ctx, cancel := context.WithTimeout(context.Background(), lingerTime)
 		defer cancel()
-		c.server.Linger(ctx)
+		_ = c.server.Linger(ctx) // a host that is still there finds the coordinator gone
 		c.server.Close()
 	}
 }
