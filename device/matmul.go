@@ -16,9 +16,6 @@ const (
 	stripStride = stripRows + kernel.Lanes // an odd number of cache lines
 )
 
-// minWork is the fewest multiply-adds that are worth handing to another thread.
-const minWork = 1 << 19
-
 // A Workspace multiplies matrices on a device's threads. It serves one goroutine
 // at a time.
 type Workspace struct {
@@ -66,8 +63,9 @@ func (w *Workspace) MatMul(c, a, b Matrix, p Product) {
 		(p.Add.Data == nil || p.Add.is(m, n)) && (p.Bias == nil || len(p.Bias) == n) &&
 		(p.ColumnSums == nil || len(p.ColumnSums) == n), "MatMul")
 	w.c, w.a, w.b, w.options = c, a, b, p
-	w.down, w.across = grid(m, n, min(w.team.size, 1+m*n*k/(2*minWork)))
-	w.team.Run(w.down*w.across, w.runBlock)
+	work := Work(m * n * k)
+	w.down, w.across = grid(m, n, w.team.worth(work))
+	w.team.Run(w.down*w.across, work, w.runBlock)
 }
 
 // rowUnit is a multiple of every tile's height.

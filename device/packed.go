@@ -26,15 +26,18 @@ func (p *Packed) Set(b Matrix, transpose bool) {
 	}
 }
 
+// fetchRows is the cost of reading a factor from memory, in rows multiplied by it.
+const fetchRows = 8
+
 // MatMulPacked sets c to a·b + bias + add, with the bits of [Workspace.MatMul]. bias and
 // add are optional, as in [Product].
 func (w *Workspace) MatMulPacked(c, a Matrix, b *Packed, bias []float32, add Matrix) {
 	m, n, k := c.Rows, b.cols, b.rows
 	need(c.is(m, n) && a.is(m, k) && (add.Data == nil || add.is(m, n)) && (bias == nil || len(bias) == n), "MatMulPacked")
 	w.c, w.a, w.packed, w.options = c, a, b, Product{Bias: bias, Add: add}
-	const reading = 4 // b comes from afar, which costs as much as this many more rows
-	w.across = min(w.team.size, 1+(m+reading)*n*k/minWork, (n+panelWidth()-1)/panelWidth())
-	w.team.Run(w.across, w.runPanels)
+	work := Work((m + fetchRows) * n * k)
+	w.across = min(w.team.worth(work), (n+panelWidth()-1)/panelWidth())
+	w.team.Run(w.across, work, w.runPanels)
 }
 
 // panels computes a range of columns of the packed product in progress.

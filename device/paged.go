@@ -70,17 +70,18 @@ func NewPagedAttention(dev *Device, name string, context, group, size int) *Page
 // side. A token's result depends neither on other sequences, nor on which pages its own has,
 // nor on how many passes brought it. No two sequences may write to one page.
 func (a *PagedAttention) Forward(out, q, k, v Matrix, cache *Cache, sequences []Sequence) {
-	rows, keys := 0, cache.heads*a.size
+	rows, keys, work := 0, cache.heads*a.size, Work(0)
 	for _, s := range sequences {
 		need(s.Past >= 0 && s.Tokens > 0 && s.Past+s.Tokens <= min(a.context, len(s.Pages)*PageSize), "PagedAttention")
 		for _, page := range s.Pages {
 			need(page >= 0 && int(page) < cache.pages, "PagedAttention")
 		}
 		rows += s.Tokens
+		work += Work(2 * (s.Tokens*a.group + fetchRows) * (s.Past + s.Tokens) * keys)
 	}
 	need(cache.size == a.size && out.is(rows, a.group*keys) && q.is(rows, a.group*keys) && k.is(rows, keys) && v.is(rows, keys), "PagedAttention")
 	a.out, a.q, a.k, a.v, a.cache, a.sequences = out, q, k, v, cache, sequences
-	a.team.Run(len(sequences)*cache.heads, a.runHead)
+	a.team.Run(len(sequences)*cache.heads, work, a.runHead)
 }
 
 // head serves one head of keys of one sequence.

@@ -14,6 +14,7 @@ import (
 func TestPagedAttentionEqualsPlainAttention(t *testing.T) {
 	const context, pagesEach = 2*PageSize + 9, 3
 	devices := []*Device{New(0), threaded(3)}
+	devices[1].Team().minWork = 1
 	rapid.Check(t, func(t *rapid.T) {
 		heads, group, size := rapid.IntRange(1, 2).Draw(t, "heads"), rapid.IntRange(1, 3).Draw(t, "group"), rapid.IntRange(1, 20).Draw(t, "size")
 		lengths := rapid.SliceOfN(rapid.SampledFrom([]int{1, 7, 30, PageSize - 1, PageSize, PageSize + 1, context}), 1, 3).Draw(t, "lengths")

@@ -16,7 +16,8 @@ const patience = 200 * time.Microsecond
 // which is its thread 0, and its tasks must not use it.
 type Team struct {
 	*crew
-	size int
+	size    int
+	minWork Work // the least that is worth handing to another thread
 
 	// The call of Rows in progress.
 	kernel       func(Parts)
@@ -36,7 +37,7 @@ type crew struct {
 }
 
 func newTeam(size int) *Team {
-	t := &Team{size: size, crew: &crew{wake: make(chan struct{}, size-1), done: make(chan struct{}, 1)}}
+	t := &Team{size: size, minWork: 1 << 19, crew: &crew{wake: make(chan struct{}, size-1), done: make(chan struct{}, 1)}}
 	t.runRows = t.piece
 	for thread := 1; thread < size; thread++ {
 		go t.crew.serve(thread)
@@ -48,10 +49,20 @@ func newTeam(size int) *Team {
 // Size returns the number of threads.
 func (t *Team) Size() int { return t.size }
 
-// Run calls task for each piece below count, and returns when all calls have. A piece goes
-// to whichever thread is free, so a thread without a core delays at most the piece it holds.
-func (t *Team) Run(count int, task func(thread, piece int)) {
-	if t.size == 1 || count < 2 {
+// Work is a rough cost, in the multiply-adds that a product does in the same time.
+type Work int
+
+// PerElement is the cost of an element in an activation, a norm or a softmax.
+const PerElement Work = 32
+
+// worth returns how many threads work can keep busy.
+func (t *Team) worth(work Work) int { return max(1, min(t.size, int(work/t.minWork))) }
+
+// Run calls task for each piece below count, and returns when all calls have. work is their
+// total; a small one stays on thread 0. A piece goes to whichever thread is free, so a thread
+// without a core delays at most the piece it holds.
+func (t *Team) Run(count int, work Work, task func(thread, piece int)) {
+	if t.worth(work) == 1 || count < 2 {
 		for piece := range count {
 			task(0, piece)
 		}
@@ -113,17 +124,15 @@ func poll(ready func() bool) bool {
 // Parts are the same rows of several operands.
 type Parts [7][]float32
 
-// minShare is the fewest elements that are worth handing to another thread.
-const minShare = 1 << 14
-
 // Rows cuts each operand into so many equal rows, and calls kernel for ranges of them. An
 // element-wise kernel has a row for each element.
 func (t *Team) Rows(rows int, kernel func(Parts), operands ...[]float32) {
 	need(len(operands) > 0 && len(operands) <= len(t.operands), "Rows")
 	t.operands = Parts{}
 	copy(t.operands[:], operands)
-	t.kernel, t.rows, t.pieces = kernel, rows, min(rows, t.size, 1+len(operands[0])/(2*minShare))
-	t.Run(t.pieces, t.runRows)
+	work := PerElement * Work(len(operands[0]))
+	t.kernel, t.rows, t.pieces = kernel, rows, min(rows, t.worth(work))
+	t.Run(t.pieces, work, t.runRows)
 }
 
 func (t *Team) piece(_, piece int) {

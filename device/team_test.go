@@ -1,6 +1,7 @@
 package device
 
 import (
+	"math"
 	"math/rand/v2"
 	"runtime"
 	"slices"
@@ -20,7 +21,7 @@ func TestTeamRunsEachPieceOnce(t *testing.T) {
 	team := threaded(3).Team()
 	for round := range 2000 {
 		runs := make([]int, round%9)
-		team.Run(len(runs), func(_, piece int) { runs[piece]++ })
+		team.Run(len(runs), math.MaxInt, func(_, piece int) { runs[piece]++ })
 		if slices.ContainsFunc(runs, func(n int) bool { return n != 1 }) {
 			t.Fatalf("round %d: the pieces ran %v times", round, runs)
 		}
@@ -34,7 +35,7 @@ func TestSleepingThreadsWakeAndEndWithTheirDevice(t *testing.T) {
 	}
 	var all sync.WaitGroup
 	all.Add(team.Size())
-	team.Run(team.Size(), func(int, int) { all.Done(); all.Wait() }) // needs every thread
+	team.Run(team.Size(), math.MaxInt, func(int, int) { all.Done(); all.Wait() }) // needs every thread
 	for runtime.NumGoroutine() > before {
 		runtime.GC()
 	}

@@ -56,7 +56,7 @@ func (l *Attention) Forward(b *model.Batch, q, k, v device.Matrix) []float32 {
 	if c := l.cached; c != nil {
 		c.kernel.Forward(l.out, q, k, v, c.cache, c.decoding.Sequences)
 	} else {
-		l.team.Run(b.Samples*l.heads.Count/l.heads.Group, l.runForward)
+		l.run(l.runForward)
 	}
 	return l.out.Data
 }
@@ -64,7 +64,11 @@ func (l *Attention) Forward(b *model.Batch, q, k, v device.Matrix) []float32 {
 // Backward sets the inputs' gradients.
 func (l *Attention) Backward(b *model.Batch, dq, dk, dv device.Matrix, dy []float32) {
 	l.batch, l.dq, l.dk, l.dv, l.dOut = b, dq, dk, dv, device.Dense(dy, dq.Cols)
-	l.team.Run(b.Samples*l.heads.Count/l.heads.Group, l.runBackward)
+	l.run(l.runBackward)
+}
+
+func (l *Attention) run(task func(thread, piece int)) {
+	l.team.Run(l.batch.Samples*l.heads.Count/l.heads.Group, device.Work(l.q.Rows*l.q.Cols*l.context), task)
 }
 
 func (l *Attention) forward(thread, piece int) {

@@ -59,7 +59,7 @@ func (l *Classifier) Loss(dx, dWeight, x, weight []float32, targets []int32) (lo
 			loss += l.splitCrossEntropy(logits, targets[i:])
 		} else {
 			l.targets = targets[i : i+rows]
-			l.team.Run(l.team.Size(), l.runRows)
+			l.team.Run(l.team.Size(), device.PerElement*device.Work(rows*logits.Cols), l.runRows)
 			for _, term := range l.losses[:rows] {
 				loss += term
 			}

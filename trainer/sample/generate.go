@@ -102,7 +102,8 @@ func (s *Sampler) Generate(ctx context.Context, prompts [][]int32, o Options) ([
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
 		}
-		s.team.Run(r.pass(), extend)
+		served := r.pass()
+		s.team.Run(served, device.PerElement*device.Work(served*s.model.Vocab()), extend)
 		for _, q := range r.running {
 			if q.end == endNotFinite {
 				return nil, fmt.Errorf("prompt %d: %w", q.index+1, ErrNotFinite)
