@@ -262,6 +262,7 @@ func (t *trial) catchUp(old *rig.Launch, began time.Time) (from int64, err error
 // resume launches the job again, and requires it to start from step least or a later one.
 func (t *trial) resume(least int64, storage *rig.Storage) (from int64, err error) {
 	old, began := t.job, time.Now()
+	t.hold = min(t.hold, t.baseline.last) // a fault in the last save has moved it further
 	if err := t.launch(storage); err != nil {
 		return 0, err
 	}

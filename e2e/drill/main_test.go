@@ -63,7 +63,16 @@ const patient = "--set=timeouts.heartbeat=1m"
 // run drills to the end, which must be the given exit code, and returns the report.
 func run(t *testing.T, code int, args ...string) drill.Report {
 	t.Helper()
-	return reportOf(t, jobtest.Run(t, code, append([]string{"drill", "--json"}, args...)...))
+	return reportOf(t, complete(t, jobtest.Start(t, append([]string{"drill", "--json"}, args...)...)).Exits(code))
+}
+
+// complete waits for a drill, which is many jobs long and has deadlines of its own.
+func complete(t *testing.T, job *jobtest.Job) *jobtest.Job {
+	t.Helper()
+	if _, err := job.Job.Wait(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	return job
 }
 
 func reportOf(t *testing.T, job *jobtest.Job) (report drill.Report) {
