@@ -34,7 +34,8 @@ func (p *Plan) Fit() error {
 		}
 	}
 	mends = append(mends, fmt.Sprintf("mesh.device_memory=%dMiB", account.Used()>>20+1))
-	return fmt.Errorf("%w; the job would fit with %s", account.Err(), strings.Join(mends, ", or with "))
+	return fmt.Errorf("%w; the largest activations are %s; the job would fit with %s",
+		account.Err(), p.Liveness(0).largestActivations(), strings.Join(mends, ", or with "))
 }
 
 func (p *Plan) fits() bool { return p != nil && p.Memory(0).Err() == nil }

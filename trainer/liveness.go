@@ -2,8 +2,11 @@ package trainer
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/dustin/go-humanize"
 
 	"github.com/waypost/waypost/device"
 )
@@ -36,9 +39,9 @@ func (p *Plan) Liveness(rank int) Liveness {
 	dev := device.DryRun(int64(p.Job.Mesh.DeviceMemory))
 	p.charge(dev, rank)
 	charged, stages := len(dev.Buffers()), map[string]int{}
-	u := Liveness{Limit: int64(p.Job.Mesh.DeviceMemory)}
+	l := Liveness{Limit: int64(p.Job.Mesh.DeviceMemory)}
 	for i, stage := range p.Model.Plan(dev, p.setup(rank)) {
-		stages[stage.Name], u.Stages = i, append(u.Stages, Buffer{Name: stage.Name})
+		stages[stage.Name], l.Stages = i, append(l.Stages, Buffer{Name: stage.Name})
 	}
 	scratch := Buffer{Name: "scratch and shared buffers"}
 	for i, b := range dev.Buffers() {
@@ -54,17 +57,28 @@ func (p *Plan) Liveness(rank int) Liveness {
 		}
 		switch {
 		case i < charged:
-			u.Held = append(u.Held, buffer)
+			l.Held = append(l.Held, buffer)
 		case owned:
-			u.Stages[stage].Bytes += b.Bytes
-			buffer.Stage = u.Stages[stage].Name
+			l.Stages[stage].Bytes += b.Bytes
+			buffer.Stage = l.Stages[stage].Name
 		default:
 			scratch.Bytes += b.Bytes
 		}
-		u.Largest = append(u.Largest, buffer)
+		l.Largest = append(l.Largest, buffer)
 	}
-	slices.SortStableFunc(u.Largest, func(a, b Buffer) int { return cmp.Compare(b.Bytes, a.Bytes) })
-	u.Peak, u.Held, u.Buffers = dev.Used(), append(u.Held, scratch), len(u.Largest)
-	u.Largest = u.Largest[:min(len(u.Largest), largestShown)]
-	return u
+	slices.SortStableFunc(l.Largest, func(a, b Buffer) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	l.Peak, l.Held, l.Buffers = dev.Used(), append(l.Held, scratch), len(l.Largest)
+	l.Largest = l.Largest[:min(len(l.Largest), largestShown)]
+	return l
+}
+
+// largestActivations names the first few of Largest that the model allocated, for a message.
+func (l Liveness) largestActivations() string {
+	var names []string
+	for _, b := range l.Largest {
+		if len(names) < 3 && !slices.Contains(l.Held, b) {
+			names = append(names, fmt.Sprintf("%s (%s)", b.Name, humanize.IBytes(uint64(b.Bytes))))
+		}
+	}
+	return strings.Join(names, ", ")
 }

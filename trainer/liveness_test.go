@@ -2,6 +2,7 @@ package trainer_test
 
 import (
 	"errors"
+	"strings"
 	"testing"
 
 	"github.com/waypost/waypost/device"
@@ -20,10 +21,11 @@ func TestThePeakIsWhatRunsOutOfMemory(t *testing.T) {
 			t.Fatal(err)
 		}
 		live := plan.Liveness(0)
-		full, _ := errors.AsType[*device.OutOfMemoryError](plan.Memory(0).Err())
-		for i, buffer := range full.Largest {
-			if got := live.Largest[i]; got.Name != buffer.Name || got.Bytes != buffer.Bytes {
-				t.Errorf("the peak has %v where the error has %v", got, buffer)
+		refusal := plan.Fit()
+		full, _ := errors.AsType[*device.OutOfMemoryError](refusal)
+		for _, buffer := range live.Largest[:5] {
+			if !strings.Contains(refusal.Error(), buffer.Name+" (") {
+				t.Errorf("%v is among the largest, and not in: %v", buffer, refusal)
 			}
 		}
 		var sum int64

@@ -17,6 +17,7 @@ const (
 	stalledShare = 0.05     // of it, held up by saves
 	savingShare  = 0.5      // of it, with saves being written
 	talkingShare = 0.3      // of all ranks' time, in collectives
+	waitingShare = 0.4      // of it, in waiting
 	growthAStep  = 16 << 10 // bytes
 	growthInAll  = 1 << 20
 	shownLayers  = 5
@@ -49,7 +50,7 @@ type Layer struct {
 
 // A Finding is something to change.
 type Finding struct {
-	// Kind is slow_rank, idle_rank, starved_input, frequent_saves, growing_memory or communication.
+	// Kind is slow_rank, idle_rank, starved_input, frequent_saves, waiting, growing_memory or communication.
 	Kind    string `json:"kind"`
 	Rank    *int   `json:"rank,omitempty"`
 	Message string `json:"message"`
@@ -92,6 +93,9 @@ func (c *Capture) Report() Report {
 	report.checkPace(c)
 	report.checkInput()
 	report.checkSaves(c)
+	if share := report.Shares[Waiting.String()]; share > waitingShare && len(report.Findings) == 0 {
+		report.find("waiting", nil, "the ranks wait for each other %.0f%% of the time, and no one of them is the cause. Use no more devices than free cores, and a train.batch that gives each as many micro-batches; between hosts, check the network.", 100*share)
+	}
 	report.checkMemory(c)
 	if share := report.Shares[Collective.String()]; share > talkingShare {
 		report.find("communication", nil, "collectives take %.0f%% of the time. Raise train.micro_batch, so that each exchange serves more samples, or lower mesh.fsdp or mesh.tensor.", 100*share)
