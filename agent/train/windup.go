@@ -1,6 +1,7 @@
 package train
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -70,9 +71,16 @@ func (r *run) windUp(cause error) error {
 		s.send(protocol.Stop{})
 	}
 	deadline, killed := time.After(restTime), map[*seat]bool{}
+	var answered uint64
 	for len(r.busy) > 0 || len(r.saves) > 0 {
 		view, changed := r.host.Session.View()
 		r.clearTheWay(view)
+		// Another host may be holding for this one's answer, short of a step that is being saved.
+		if round := view.Round; round != nil && !round.Decided && round.ID != answered && len(r.saves) > 0 {
+			answered = round.ID
+			step := min(r.progress.Step+1, r.job.Train.Steps)
+			r.Call(func(ctx context.Context) error { return r.generation.Answer(ctx, round.ID, step) })
+		}
 		var err error
 		select {
 		case <-changed:
