@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [torch, netns, ssh, slurm, k8s, browser, qemu]
+  build-tags: [disable_grpc_modules, torch, netns, drills, ssh, slurm, k8s, browser]
 linters:
   default: standard
   enable: [errorlint, misspell, nolintlint, unconvert, usestdlibvars, wastedassign]

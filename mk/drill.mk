@@ -11,7 +11,7 @@ soak-short: build
 
 # Every scenario on data, fsdp and mixed meshes, on disk and on the Cloud Storage emulator.
 test-drills:
-	go test -tags drills -parallel 3 -run Matrix ./e2e/drill
+	go test -tags $(TAGS),drills -parallel 3 -run Matrix ./e2e/drill
 
 bench-recovery: build
 	go run ./bench/recovery -waypost $(BIN) -torchrun $(TORCH)/bin/torchrun

@@ -2,7 +2,7 @@
 
 # The launchers against real servers. They need root, and .ci/install/launch to have run.
 test-launch:
-	go test -tags ssh,slurm,k8s ./e2e/ssh ./e2e/slurm ./e2e/k8s
+	go test -tags $(TAGS),ssh,slurm,k8s ./e2e/ssh ./e2e/slurm ./e2e/k8s
 
 test-ssh test-slurm test-k8s: test-%:
-	go test -tags $* ./e2e/$*
+	go test -tags $(TAGS),$* ./e2e/$*
