@@ -3,6 +3,7 @@ package models_test
 import (
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/waypost/waypost/internal/jobtest"
@@ -18,14 +19,15 @@ func TestFrozenParametersAreClonedAndBindTheResume(t *testing.T) {
 		}
 		return gcstest.Pass
 	})
-	out, frozen := bucket.URL("run"), []string{"train.freeze=[*, !transformer.h.1]", "checkpoint.every=2", "mesh.fsdp=2"}
-	jobtest.Run(t, 0, tiny(out, frozen, "train.steps=2")...)
-	jobtest.Run(t, 0, tiny(out, frozen, "train.steps=6")...)
-	if copies.Load() == 0 {
-		t.Error("no file was cloned")
+	out, frozen := bucket.URL("run"), []string{"train.freeze=[*, !transformer.h.1]", "checkpoint.every=2", "checkpoint.keep=0", "mesh.fsdp=2"}
+	job := jobtest.Start(t, tiny(out, frozen)...)
+	jobtest.Eventually(t, "a save clones a file", func() bool { return copies.Load() > 0 })
+	job.Await("checkpoint", jobtest.From(10))
+	jobtest.Signal(t, job.PID(), syscall.SIGTERM)
+	job.Exits(75)
+	for names, code := range map[string]int{"w*": 0, "h.0.*": 0, "h.1.*": 1} {
+		jobtest.Run(t, code, "ckpt", "diff", out+"@2", out, "--name", "model.transformer."+names)
 	}
-	jobtest.Run(t, 0, "ckpt", "diff", out+"@2", out, "--name", "model.transformer.h.0.*", "--name", "model.transformer.w*")
-	jobtest.Run(t, 1, "ckpt", "diff", out+"@2", out, "--name", "model.transformer.h.1.*")
 	if shown := jobtest.Run(t, 0, "ckpt", "show", "--json", out).Stdout(); strings.Contains(shown, "exp_avg.transformer.h.0") || !strings.Contains(shown, "exp_avg.transformer.h.1") {
 		t.Errorf("the slots are not those of the trained parameters:\n%s", shown)
 	}
