@@ -7,7 +7,7 @@ dist:
 	rm -rf dist
 	set -e; for platform in $(PLATFORMS); do \
 	  name=waypost_$$platform; \
-	  GOOS=$${platform%_*} GOARCH=$${platform#*_} $(GOBUILD) -ldflags '-s -w' -o dist/$$name/waypost ./cmd/waypost; \
+	  GOOS=$${platform%_*} GOARCH=$${platform#*_} $(GOBUILD) -buildvcs=auto -ldflags '-s -w' -o dist/$$name/waypost ./cmd/waypost; \
 	  cp LICENSE dist/$$name; \
 	  tar -C dist -czf dist/$$name.tar.gz $$name; \
 	done
