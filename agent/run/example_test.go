@@ -21,7 +21,7 @@ func Example() {
 			fmt.Println(line)
 		}
 	}}
-	fmt.Println(agent.Run(context.Background(), config, program))
+	fmt.Println(agent.Run(context.Background(), config, func(context.Context) (agent.Program, error) { return program, nil }))
 	// Unordered output:
 	// [0] rank 0 of 2
 	// [1] rank 1 of 2

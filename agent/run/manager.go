@@ -156,10 +156,7 @@ func (r *run) reserve(w *worker, m *manager, request *protocol.Request) {
 // checkMemory refuses staging memory that the kernel would kill the job for. Workers that have yet
 // to ask are taken to need the same.
 func (r *run) checkMemory(request *protocol.Request) error {
-	limit := r.options.MemoryLimit
-	if limit == 0 {
-		limit = hostmem.Limit()
-	}
+	limit := hostmem.Limit()
 	var own, staging uint64
 	for _, w := range r.workers {
 		if w.staging[request.Manager] == nil {

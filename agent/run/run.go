@@ -25,8 +25,6 @@ type Options struct {
 	StepEvents bool
 	// StepTimeout, if set, fails a generation whose clients have begun to step and then do not.
 	StepTimeout time.Duration
-	// MemoryLimit bounds the clients' memory with their snapshots. Default: the cgroup's or the host's.
-	MemoryLimit uint64
 }
 
 // A Program is a command's workers on one host. It implements [agent.Program].

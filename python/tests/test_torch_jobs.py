@@ -80,6 +80,21 @@ def test_ddp_under_torchrun_with_every_process_signalled(out: Path) -> None:
     run(out, 1, EXAMPLES / "resnet_ddp.py", "--steps", last["step"] + 1).exits(0)
 
 
+def test_torchrun_on_two_hosts_restarts_from_a_crashed_rank_s_snapshot(out: Path) -> None:
+    launcher = (sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=2", "--master-addr=127.0.0.1")
+
+    def hosts(**env: object) -> list[Job]:
+        port = f"--master-port={free_port()}"
+        return [Job(*launcher, port, f"--node-rank={node}", SCRIPTS / "count.py", WAYPOST_OUT=out, EVERY=5, **env) for node in (0, 1)]
+
+    for job in hosts(STEPS=9999, AFTER="if (step, rank) == (5, 0): os.kill(os.getpid(), signal.SIGKILL)"):
+        job.exits(1)
+    assert steps(out)[-1] == 5
+    for job in hosts(STEPS=12):
+        job.exits(0)
+    assert steps(out)[-1] == 12
+
+
 def test_an_unchanged_script(out: Path) -> None:
     code = """
 import torch, accelerate
