@@ -37,10 +37,11 @@ type crew struct {
 }
 
 func newTeam(size int) *Team {
-	t := &Team{size: size, minWork: 1 << 19, crew: &crew{wake: make(chan struct{}, size-1), done: make(chan struct{}, 1)}}
+	others := &crew{wake: make(chan struct{}, size-1), done: make(chan struct{}, 1)}
+	t := &Team{size: size, minWork: 1 << 19, crew: others}
 	t.runRows = t.piece
 	for thread := 1; thread < size; thread++ {
-		go t.crew.serve(thread)
+		go others.serve(thread)
 	}
 	runtime.AddCleanup(t, func(wake chan struct{}) { close(wake) }, t.wake)
 	return t

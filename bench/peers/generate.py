@@ -17,7 +17,7 @@ from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig
 
 # GPT-2 at the trainer's default size and at 124M parameters, and a Llama of 135M.
 MODELS = {
-    "small": GPT2Config(n_layer=4, n_embd=128, n_head=4, n_positions=128, vocab_size=256),
+    "small": GPT2Config(n_layer=4, n_embd=128, n_head=4, n_positions=128, vocab_size=256, bos_token_id=0, eos_token_id=0),
     "gpt2": GPT2Config(),
     "llama": LlamaConfig(
         num_hidden_layers=30,
