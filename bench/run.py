@@ -164,7 +164,30 @@ def snapshot(bench: Bench) -> None:
     table("Saving GPT-2 124M with AdamW from the trainer, milliseconds", header, [list(map(number, row))])
 
 
-COMPARISONS = {f.__name__: f for f in (train, large, launch, checkpoint, snapshot, allreduce)}
+def sample(bench: Bench) -> None:
+    peer, rows = [bench.torch / "bin/python", PEERS / "generate.py"], []
+    for model, name in {"gpt2": "GPT-2 124M", "llama": "Llama 135M"}.items():
+        folder = bench.scratch / model
+        bench.output(*peer, "make", model, folder)
+        for batch in (1, 8):
+            prompts = [" ".join(str(first + i) for i in range(16)) for first in range(1, batch + 1)]
+            flags = ["--ids", "--json", "--temperature=0", "--tokens=32", *(f"--prompt={prompt}" for prompt in prompts)]
+            ours = bench.figures(bench.waypost, "sample", folder, *flags)["tokens_per_s"]
+            theirs = bench.figures("env", "-u", "OMP_NUM_THREADS", *peer, folder, 32, *prompts)["tokens_per_s"]
+            rows.append([name, str(batch), number(ours), number(theirs), ratio(ours / theirs, 2)])
+        shutil.rmtree(folder)
+    table("Greedy sampling on all cores, tokens per second", ["Model", "Prompts", "waypost", "transformers", "Ratio"], rows)
+
+
+def recovery(bench: Bench) -> None:
+    flags = ["-waypost", bench.waypost, "-torchrun", bench.torch / "bin/torchrun", "-runs", bench.rounds]
+    times = bench.figures("go", "run", "./bench/recovery", *flags, "recovery")
+    ours, theirs = times["caught_up"], times["torchrun_caught_up"]
+    row = [number(ours), number(theirs), ratio(theirs / ours, 10), number(times["steps_lost"])]
+    table("From a worker's SIGKILL to caught up, seconds", ["waypost", "torchrun and DCP", "Ratio", "Steps that we lost"], [row])
+
+
+COMPARISONS = {f.__name__: f for f in (train, large, launch, checkpoint, snapshot, allreduce, recovery, sample)}
 
 
 def main() -> None:
