@@ -115,8 +115,8 @@ def large(bench: Bench) -> None:
 
 CASES = {"stall": "stall", "save": "save", "load": "load", "reshard": "resharded load"}
 # The targets for each case, from Go against the faster peer and from PyTorch against DCP.
-GO_TARGETS = {"gpt2": [4, 1.5, 2.5, 2], "many": [20] * 4}
-TORCH_TARGETS = {"gpt2": [3, 1.5, 1.5, 1.5], "many": [10] * 4}
+GO_TARGETS: dict[str, list[float]] = {"gpt2": [4, 1.5, 2.5, 2], "many": [20] * 4}
+TORCH_TARGETS: dict[str, list[float]] = {"gpt2": [3, 1.5, 1.5, 1.5], "many": [10] * 4}
 
 
 def checkpoint(bench: Bench) -> None:
