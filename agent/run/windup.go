@@ -53,7 +53,16 @@ func (r *run) windUp(cause error) error {
 		wait(r.host.Grace, r.allEnded)
 	}
 	if r.generation.Context().Err() == nil {
-		wait(handOverTime, func() bool { return !r.handingOver() })
+		wait(handOverTime, func() bool {
+			if !r.handingOver() {
+				return true
+			}
+			// A launcher answers a crash with SIGTERM to the other ranks, which then wait for a round.
+			if view, _ := r.host.Session.View(); view.Generation == r.generation {
+				r.follow(view)
+			}
+			return false
+		})
 	}
 	if r.attached == nil {
 		r.signalAll(func(w *worker) syscall.Signal {

@@ -75,6 +75,17 @@ def test_a_crash_commits_what_was_handed_over_and_restarts(out: Path) -> None:
     assert [event["step"] for event in job.events("step")] == list(range(1, 26))
 
 
+def test_a_rank_that_is_signalled_after_a_crash_still_hands_over(out: Path) -> None:
+    env = {"MASTER_PORT": free_port(), "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "WAYPOST_OUT": out, "EVERY": 5}
+    first = Job(sys.executable, COUNT, RANK=0, LOCAL_RANK=0, AFTER="if step == 5: os.killpg(0, signal.SIGKILL)", **env)
+    # As under torchrun, the notice follows the crash.
+    lag = f"while step == 2 and os.path.exists('/proc/{first.process.pid}'): time.sleep(0.01)"
+    second = Job(sys.executable, COUNT, lag, f"if step == 3: {NOTICE}", RANK=1, LOCAL_RANK=1, **env)
+    first.exits(-9)
+    second.exits(1)
+    assert steps(out) == [5]
+
+
 def test_a_failed_save_reaches_every_rank(out: Path) -> None:
     code = """
 import os, resource, numpy, waypost
