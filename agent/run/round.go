@@ -193,8 +193,9 @@ func (r *run) completeRound() {
 	if current == nil || !current.Decided || current.completed || current.stops() || r.any(func(w *worker) bool { return !w.synced && !w.ended() }) {
 		return
 	}
+	id := current.ID
 	current.completed = true
-	r.Call(func(ctx context.Context) error { return r.generation.Complete(ctx, current.ID) })
+	r.Call(func(ctx context.Context) error { return r.generation.Complete(ctx, id) })
 	if current.noticed.Load() {
 		r.notice = nil
 		for _, w := range r.workers {
