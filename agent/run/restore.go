@@ -16,7 +16,7 @@ import (
 // A restore reaches each client through a window of two chunks: the agent reads into one while the
 // client copies out of the other. From a disk, chunks are small enough to stay in the cache.
 const (
-	chunkPerCore = 4 << 20
+	chunkPerCore = 2 << 20
 	maxChunk     = 64 << 20
 )
 
