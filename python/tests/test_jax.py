@@ -127,3 +127,20 @@ os.kill(os.getpid(), signal.SIGTERM)
 assert manager.reached_preemption(2)
 """
     run(out, 1, "-c", code).exits(75)
+
+
+def test_keys_made_by_state_dict_stay_apart(out: Path) -> None:
+    @dataclasses.dataclass
+    class Stream:
+        seed: int
+
+        def state_dict(self) -> dict[str, Any]:
+            return {"key": jax.random.key(self.seed)}
+
+        def load_state_dict(self, state: dict[str, Any]) -> None:
+            self.seed = int(jax.random.key_data(state["key"])[1])
+
+    saved = [Stream(seed) for seed in range(100)]
+    with waypost.CheckpointManager(out) as manager:
+        manager.save(1, saved)
+        assert manager.load([Stream(0) for _ in saved]) == (1, saved)

@@ -187,3 +187,11 @@ def test_bad_arguments(out: Path) -> None:
         manager.should_save(-1)
     with pytest.raises(waypost.WaypostError, match="closed"):
         manager.save(1, {})
+
+
+def test_the_step_may_be_an_array(out: Path) -> None:
+    with waypost.CheckpointManager(out, 0) as manager:
+        step = np.array(1)
+        os.kill(os.getpid(), signal.SIGTERM)
+        assert manager.save(step, {}) and manager.reached_preemption(step)
+    assert [(entry["step"], entry["reason"]) for entry in ckpt("ls", out)] == [(1, "preemption")]

@@ -189,6 +189,21 @@ def test_a_resumed_run_equals_a_straight_one(out: Path, kind: Any, dtype: torch.
         assert_same(train(resumed, 4), want)
 
 
+def test_optimizer_state_that_is_no_parameters(out: Path) -> None:
+    saved, live = job(torch.optim.AdamW, torch.float32, 0), job(torch.optim.AdamW, torch.float32, 1)
+    shared = {"k": torch.tensor([3]), "phase": {"count": 2}}
+    saved["optimizer"].state.update(shared)
+    save(out, saved)
+    waypost.restore(out, live)
+    assert_same(dict(live["optimizer"].state), shared)
+
+
+def test_a_conjugate_is_no_tie(out: Path) -> None:
+    z = torch.randn(3, dtype=torch.complex64)
+    save(out, [z, z.conj(), z.imag, z.conj().imag])
+    assert_same(waypost.load(out)[1], [z, z.conj(), z.imag, -z.imag])
+
+
 def test_names_are_those_without_wrappers(out: Path) -> None:
     def build(wrap: Callable[[nn.Module], nn.Module], order: int) -> dict[str, Any]:
         model = wrap(nn.Sequential(OrderedDict(module=wrap(nn.Linear(2, 3)))))

@@ -64,6 +64,7 @@ class Snapshot:
         self._root, self._context = state, Context(rank, world, saving=True)
         self._arrays: list[Array] = []
         self._tied: dict[Hashable, int] = {}
+        self._held: list[Any] = []  # or a later value could take the id of one that a state_dict has made
         self._path: list[Any] = []
         try:
             self._tree = self._encode(state, False)
@@ -91,6 +92,7 @@ class Snapshot:
     def _encode(self, value: Any, per_rank: bool) -> Any:
         cls = type(value)
         if describe_array := adapter(cls):  # type: ignore[arg-type]
+            self._held.append(value)
             return self._add(describe_array(value, self._context, per_rank))
         if len(self._path) > MAX_DEPTH:
             raise Refusal(f"it is nested more than {MAX_DEPTH} deep, or contains itself")

@@ -99,7 +99,14 @@ def optimizer_state(optimizer: torch.optim.Optimizer, root: Any) -> dict[str, An
     for group, names in zip(optimizer.param_groups, _parameter_names(optimizer, root) or _numbers(optimizer), strict=True):
         groups.append({key: value for key, value in group.items() if key != "param_names"} | {"params": names})
         state |= {name: optimizer.state[param] for name, param in zip(names, group["params"], strict=True) if optimizer.state.get(param)}
-    return {"state": state, "param_groups": groups}
+    shared = _shared(optimizer)
+    return {"state": state, "param_groups": groups} | ({"shared": shared} if shared else {})
+
+
+def _shared(optimizer: torch.optim.Optimizer) -> dict[Any, Any]:
+    """Returns what an optimizer keeps in its state under keys other than parameters, such as one count for all."""
+    state: dict[Any, Any] = optimizer.state
+    return {key: value for key, value in state.items() if not isinstance(key, torch.Tensor)}
 
 
 def bind_optimizer(binder: "Binder", given: Any, optimizer: torch.optim.Optimizer, node: "Node | None", name: str) -> "Later":
@@ -128,8 +135,11 @@ def bind_optimizer(binder: "Binder", given: Any, optimizer: torch.optim.Optimize
                 slots[param] = _bind_slots(binder, param, group, optimizer.state.get(param, {}), slots_node)
             elif not binder.lenient:
                 slots[param] = {}  # it had never been stepped
+    shared_node = (node.children or {}).get("shared") if node else None
+    shared = binder.bind(_shared(optimizer), shared_node, shared_node.name, in_place=False, loose=True) if shared_node else dict
 
     def finish() -> Any:
+        optimizer.state.update(shared())
         for group, values in settings:
             group.update((key, value()) for key, value in values.items())
         for param, values in slots.items():

@@ -1,6 +1,7 @@
 """This process's part in its job: one connection and one count of steps, shared by all managers."""
 
 import atexit
+import operator
 import os
 import sys
 import threading
@@ -68,7 +69,7 @@ class Session:
 
     def reach(self, step: int) -> Verdict:
         """Says whether the boundary after step is a sync point. Only the first call for a step asks."""
-        if step <= self._step:
+        if (step := operator.index(step)) <= self._step:
             return self._verdicts.get(step, _PASS)
         if not self._stepping:
             self._stepping = True

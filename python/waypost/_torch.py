@@ -42,7 +42,8 @@ class TorchArray(Array):
             raise Refusal(f"this rank holds {tuple(local.shape)} of it, where its placements give {kind.boxes[0].shape}")
         self.tensor, self.local, self.kind = tensor, local, kind
         # A rank's empty shard has no address, but it is tied on all ranks or on none.
-        self.identity = (local.untyped_storage()._cdata, local.storage_offset(), local.stride(), kind.shape, kind.dtype)
+        storage = local.untyped_storage()._cdata
+        self.identity = (storage, local.storage_offset(), local.stride(), local.is_conj(), local.is_neg(), kind.shape, kind.dtype)
 
     def _is_plain(self) -> bool:
         local = self.local
