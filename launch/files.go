@@ -65,8 +65,10 @@ func Among(path string, inputs []string) bool {
 }
 
 // List returns the regular files at and under inputs, sorted. Inside a folder it follows links to
-// files only, and leaves out .git, __pycache__ and the job's output.
+// files only, and leaves out .git, __pycache__, the job's output and its secret.
 func (j *Job) List(inputs []string) ([]File, error) {
+	secretPath, _ := j.SecretPath()
+	secret, _ := os.Stat(secretPath) // nil if there is none to leave out
 	var files []File
 	var visit func(path string, top bool) error
 	visit = func(path string, top bool) error {
@@ -76,6 +78,8 @@ func (j *Job) List(inputs []string) ([]File, error) {
 			return nil
 		case err != nil:
 			return err
+		case !top && os.SameFile(info, secret):
+			return nil
 		case info.Mode().IsRegular():
 			if files = append(files, File{path, info.Size(), info.Mode().Perm(), info.ModTime()}); len(files) > maxFiles {
 				return fmt.Errorf("there are over %d, the last being %s; name smaller folders", maxFiles, path)

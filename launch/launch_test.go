@@ -78,3 +78,14 @@ func TestAJobKeepsItsOwnSecret(t *testing.T) {
 		t.Error("a cluster's secret was made up")
 	}
 }
+
+func TestAFolderIsSentWithoutTheSecret(t *testing.T) {
+	dir := t.TempDir()
+	if output, err := exec.Command("sh", "-ec", `cd "$0"; touch train.py key; ln -s key link`, dir).CombinedOutput(); err != nil {
+		t.Fatal(err, string(output))
+	}
+	job := launch.Job{Dir: dir, Files: []string{dir}, SecretFile: filepath.Join(dir, "key")}
+	if files, err := job.List(job.Inputs()); err != nil || len(files) != 1 || filepath.Base(files[0].Path) != "train.py" {
+		t.Errorf("got %v (%v), want train.py alone", files, err)
+	}
+}
