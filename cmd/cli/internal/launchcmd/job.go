@@ -139,6 +139,13 @@ func (f *jobFlags) fill(j *launch.Job, inner *cobra.Command, args []string) (err
 	}
 	j.JobFile, j.Init = absolute(flags.Arg(0)), string(settings.Model.Init)
 	j.Data, j.Validation = texts(settings.Data.Files), texts(settings.Validation.Files)
+	// An override that empties a list leaves no path to pass on, and the job file's would come back.
+	if settings.Given("data.files") && len(j.Data) == 0 {
+		j.Flags = append(j.Flags, "--set=data.files=[]")
+	}
+	if settings.Given("validation.files") && len(j.Validation) == 0 {
+		j.Flags = append(j.Flags, "--set=validation.files=[]")
+	}
 	return nil
 }
 
