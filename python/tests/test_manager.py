@@ -195,3 +195,11 @@ def test_the_step_may_be_an_array(out: Path) -> None:
         os.kill(os.getpid(), signal.SIGTERM)
         assert manager.save(step, {}) and manager.reached_preemption(step)
     assert [(entry["step"], entry["reason"]) for entry in ckpt("ls", out)] == [(1, "preemption")]
+
+
+def test_steps_start_again_after_a_restore_that_finds_nothing(out: Path) -> None:
+    with waypost.CheckpointManager(out / "first") as first, waypost.CheckpointManager(out / "second", 0) as second:
+        first.save(30, {})
+        assert second.restore(state_dict={}) is None
+        os.kill(os.getpid(), signal.SIGTERM)
+        assert second.save(1, {}) and second.reached_preemption(1)

@@ -328,9 +328,8 @@ class CheckpointManager:
             self._connection.send("restore", manager=self._id, step=step, problem=str(error))
             raise
         found, state = transfer(self._connection, root, match, in_place, manager=self._id, step=step, **options)
-        if found is not None:
-            self._continues = True
-            self._session.rewind(found)
+        self._continues = self._continues or found is not None
+        self._session.rewind(-1 if found is None else found)
         if self._drill:
             self._drill.restored(found or 0, lambda: self.save(found or 0, root if in_place else state, force=True))
         return found, state
