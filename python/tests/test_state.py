@@ -198,6 +198,17 @@ def test_optimizer_state_that_is_no_parameters(out: Path) -> None:
     assert_same(dict(live["optimizer"].state), shared)
 
 
+def test_reordered_groups_are_refused(out: Path) -> None:
+    model = nn.Linear(2, 2)
+    groups = [{"params": [model.weight], "lr": 0.1}, {"params": [model.bias], "lr": 0.5}]
+    save(out, {"model": model, "optimizer": torch.optim.SGD(groups)})
+    live = {"model": model, "optimizer": torch.optim.SGD(groups[::-1])}
+    with pytest.raises(waypost.MismatchError, match="'bias' in group 0 in the state and in group 1"):
+        waypost.restore(out, live)
+    waypost.restore(out, live, skip=["optimizer.param_groups"])
+    assert [group["lr"] for group in live["optimizer"].param_groups] == [0.5, 0.1]
+
+
 def test_a_conjugate_is_no_tie(out: Path) -> None:
     z = torch.randn(3, dtype=torch.complex64)
     save(out, [z, z.conj(), z.imag, z.conj().imag])

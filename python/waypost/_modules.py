@@ -122,6 +122,12 @@ def bind_optimizer(binder: "Binder", given: Any, optimizer: torch.optim.Optimize
     names = _parameter_names(optimizer, binder.root)
     if sizes == saved_sizes and (names is None or saved_names == _numbers(optimizer)):
         names = saved_names
+    # Settings go by a group's place, so a parameter that has moved would get another group's.
+    places = {param_name: i for i, group_names in enumerate(names or ()) for param_name in group_names}
+    saved_places = {param_name: i for i, group_names in enumerate(saved_names) for param_name in group_names}
+    if places.keys() == saved_places.keys() and places != saved_places:
+        moved = next(key for key in places if places[key] != saved_places[key])
+        binder.refuse(name, f"has {moved!r} in group {places[moved]} in the state and in group {saved_places[moved]} in the checkpoint")
     settings, slots = [], {}
     for i, (group, group_names) in enumerate(zip(optimizer.param_groups, names or _numbers(optimizer), strict=True)):
         if saved_groups:
