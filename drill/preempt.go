@@ -8,11 +8,9 @@ import (
 
 	"github.com/waypost/waypost/checkpoint"
 	"github.com/waypost/waypost/drill/internal/rig"
+	"github.com/waypost/waypost/internal/exitcode"
 	"github.com/waypost/waypost/internal/observe"
 )
-
-// exitPreempted is the exit code of a job that has saved and wants to be run again.
-const exitPreempted = 75
 
 func (t *trial) preemptOne(b blow) error { return t.cycle(t.notifyOne(b), nil, nil) }
 
@@ -133,8 +131,8 @@ func (t *trial) preempt(notify, meanwhile func() error) (saved observe.Event, er
 		return saved, fmt.Errorf("the job ignored the notice, and trained on past step %d; a script must exit once reached_preemption(step) is true", sync.Step)
 	case commit == nil:
 		return saved, fmt.Errorf("step %d was never committed: %w", sync.Step, t.job.Outcome())
-	case code != exitPreempted:
-		return saved, fmt.Errorf("want exit code %d, so that the job gets restarted, but %w", exitPreempted, t.job.Outcome())
+	case code != exitcode.Preempted:
+		return saved, fmt.Errorf("want exit code %d, so that the job gets restarted, but %w", exitcode.Preempted, t.job.Outcome())
 	}
 	took := commit.Seen.Sub(noticed)
 	if t.fault.NoticeToCommitSeconds == nil || took.Seconds() > *t.fault.NoticeToCommitSeconds {

@@ -13,15 +13,6 @@ import (
 	"github.com/waypost/waypost/storage"
 )
 
-// The exit codes of an agent that the launchers act on.
-const (
-	ExitDone      = 0
-	ExitFailed    = 1
-	ExitUsage     = 2
-	ExitCancelled = 3 // only under --supervised
-	ExitPreempted = 75
-)
-
 // A Job is a `waypost train` or `waypost run` command, taken apart as far as the launchers need.
 type Job struct {
 	Name string

@@ -15,6 +15,7 @@ import (
 	"github.com/waypost/waypost/agent/internal/serve"
 	"github.com/waypost/waypost/agent/run/internal/protocol"
 	"github.com/waypost/waypost/coordinator"
+	"github.com/waypost/waypost/internal/exitcode"
 	"github.com/waypost/waypost/internal/shm"
 	"github.com/waypost/waypost/preemption"
 )
@@ -261,7 +262,7 @@ func (r *run) exited(w *worker) error {
 	switch signal, code := w.process.Killer(), w.process.ExitCode(); {
 	case w.halted, r.stopped && w.client == nil, code == 0:
 		return nil
-	case code == exitPreempted:
+	case code == exitcode.Preempted:
 		r.stopped = true
 		return nil
 	case slices.Contains(noticeSignals, signal):

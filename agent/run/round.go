@@ -20,11 +20,8 @@ import (
 	"github.com/waypost/waypost/preemption"
 )
 
-const (
-	exitPreempted = 75
-	// requestGrace is the time that clients get to stop when no host is about to go.
-	requestGrace = 10 * time.Minute
-)
+// requestGrace is the time that clients get to stop when no host is about to go.
+const requestGrace = 10 * time.Minute
 
 var noticeSignals = []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGUSR1}
 

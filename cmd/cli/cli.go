@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/waypost/waypost/cmd/cli/internal/ui"
+	"github.com/waypost/waypost/internal/exitcode"
 )
 
 // Main runs the command that args name and returns the process's exit code.
@@ -23,11 +24,11 @@ func Main(args []string) int {
 	}
 	cmd, err := root.ExecuteC()
 	if err == nil {
-		return ui.ExitDone
+		return exitcode.Done
 	}
 	if !parsed {
 		fmt.Fprintf(os.Stderr, "waypost: %v\nRun '%s --help' for usage.\n", err, cmd.CommandPath())
-		return ui.ExitUsage
+		return exitcode.Usage
 	}
 	if message := err.Error(); message != "" {
 		fmt.Fprintln(os.Stderr, "waypost:", message)

@@ -14,6 +14,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/waypost/waypost/internal/exitcode"
 	"github.com/waypost/waypost/launch"
 )
 
@@ -100,8 +101,8 @@ func (m manifest) objects() ([]object, error) {
 		"backoffLimitPerIndex": retries, "maxFailedIndexes": 0,
 		"podReplacementPolicy": "Failed",
 		"podFailurePolicy": object{"rules": []object{
-			onExit("FailJob", launch.ExitUsage, launch.ExitCancelled),
-			onExit("Ignore", launch.ExitPreempted),
+			onExit("FailJob", exitcode.Usage, exitcode.Cancelled),
+			onExit("Ignore", exitcode.Preempted),
 			{"action": "Ignore", "onPodConditions": []object{{"type": "DisruptionTarget", "status": "True"}}},
 		}},
 		// An agent exits with 0 only once the whole job is done, and a pod that comes later would wait in vain.

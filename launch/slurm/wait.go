@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/waypost/waypost/internal/exitcode"
 	"github.com/waypost/waypost/launch"
 )
 
@@ -45,12 +46,12 @@ func Wait(ctx context.Context, id string) (state string, code int, err error) {
 
 func exitCode(state, description string) int {
 	if state == "COMPLETED" {
-		return launch.ExitDone
+		return exitcode.Done
 	}
 	if match := codePattern.FindStringSubmatch(description); match != nil && state != "CANCELLED" {
-		if code, _ := strconv.Atoi(match[1]); code == launch.ExitUsage || code == launch.ExitPreempted {
+		if code, _ := strconv.Atoi(match[1]); code == exitcode.Usage || code == exitcode.Preempted {
 			return code
 		}
 	}
-	return launch.ExitFailed
+	return exitcode.Failed
 }

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/waypost/waypost/internal/exitcode"
 	"github.com/waypost/waypost/launch"
 	"github.com/waypost/waypost/launch/ssh/internal/remote"
 )
@@ -98,7 +99,7 @@ func (f *follower) follow() {
 			f.stop()
 		}
 		// Nothing replaces a host, so the others need not wait for that.
-		if f.count(isRunning) < f.least || f.count(func(s state) bool { return s.ended && s.code == launch.ExitDone }) > 0 {
+		if f.count(isRunning) < f.least || f.count(func(s state) bool { return s.ended && s.code == exitcode.Done }) > 0 {
 			f.stop()
 		}
 		if f.Detach && !f.stopping && !f.leaving && f.count(func(s state) bool { return !s.started && !s.ended }) == 0 {
@@ -184,16 +185,16 @@ func (f *follower) outcome() (int, error) {
 		}
 	}
 	switch {
-	case with(launch.ExitDone) > 0:
-		return launch.ExitDone, nil
-	case with(launch.ExitUsage) > 0 && with(launch.ExitPreempted) < f.least:
-		return launch.ExitUsage, nil
-	case f.last == launch.ExitPreempted && with(launch.ExitPreempted) >= f.least:
-		return launch.ExitPreempted, nil
+	case with(exitcode.Done) > 0:
+		return exitcode.Done, nil
+	case with(exitcode.Usage) > 0 && with(exitcode.Preempted) < f.least:
+		return exitcode.Usage, nil
+	case f.last == exitcode.Preempted && with(exitcode.Preempted) >= f.least:
+		return exitcode.Preempted, nil
 	case f.killed:
-		return launch.ExitFailed, errors.New("the job was killed; the same command resumes it from its last checkpoint")
+		return exitcode.Failed, errors.New("the job was killed; the same command resumes it from its last checkpoint")
 	case gone != nil:
-		return launch.ExitFailed, fmt.Errorf("the job ended after losing %s; the same command resumes it from its last checkpoint", strings.Join(gone, ", "))
+		return exitcode.Failed, fmt.Errorf("the job ended after losing %s; the same command resumes it from its last checkpoint", strings.Join(gone, ", "))
 	}
-	return launch.ExitFailed, nil
+	return exitcode.Failed, nil
 }

@@ -12,6 +12,7 @@ import (
 	"os/exec"
 	"time"
 
+	"github.com/waypost/waypost/internal/exitcode"
 	"github.com/waypost/waypost/launch"
 	"github.com/waypost/waypost/launch/ssh/internal/remote"
 )
@@ -62,7 +63,7 @@ var errInterrupted = errors.New("interrupted before the job began")
 func Run(ctx context.Context, job *launch.Job, options Options) (int, error) {
 	p, err := newPlan(job, options)
 	if err != nil {
-		return launch.ExitFailed, err
+		return exitcode.Failed, err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -88,14 +89,14 @@ func Run(ctx context.Context, job *launch.Job, options Options) (int, error) {
 		})
 	}()
 	if errors.Is(context.Cause(ctx), errInterrupted) {
-		return launch.ExitPreempted, errInterrupted
+		return exitcode.Preempted, errInterrupted
 	} else if err != nil {
-		return launch.ExitFailed, err
+		return exitcode.Failed, err
 	}
 	f := &follower{plan: p, sessions: sessions, states: make([]state, len(sessions))}
 	if f.follow(); f.detached() {
 		patience = 0
-		return launch.ExitDone, f.describeDetached()
+		return exitcode.Done, f.describeDetached()
 	}
 	return f.outcome()
 }

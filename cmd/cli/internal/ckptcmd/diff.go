@@ -8,6 +8,7 @@ import (
 
 	"github.com/waypost/waypost/checkpoint/inspect"
 	"github.com/waypost/waypost/cmd/cli/internal/ui"
+	"github.com/waypost/waypost/internal/exitcode"
 )
 
 func diffCommand() *cobra.Command {
@@ -58,7 +59,7 @@ Steps, metadata, sharding and compression are not compared.`,
 		if err := c.report(result, text); err != nil || report.Equal {
 			return err
 		}
-		return ui.Exit(ui.ExitFailed)
+		return ui.Exit(exitcode.Failed)
 	})
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/waypost/waypost/coordinator"
 	pb "github.com/waypost/waypost/coordinator/coordinatorpb"
 	"github.com/waypost/waypost/drill"
+	"github.com/waypost/waypost/internal/exitcode"
 	"github.com/waypost/waypost/preemption"
 )
 
@@ -157,7 +158,7 @@ func (c *command) run(args []string) error {
 		err = errors.Join(err, report.JUnit(junit), junit.Close())
 	}
 	if err = errors.Join(err, c.print(report)); err == nil && !report.Passed {
-		return ui.Exit(ui.ExitFailed)
+		return ui.Exit(exitcode.Failed)
 	}
 	return err
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/waypost/waypost/agent"
 	"github.com/waypost/waypost/cmd/cli/internal/ui"
 	"github.com/waypost/waypost/coordinator"
+	"github.com/waypost/waypost/internal/exitcode"
 	"github.com/waypost/waypost/preemption"
 )
 
@@ -51,13 +52,13 @@ func Run(cmd *cobra.Command, config agent.Config, asJSON bool, prepare func(cont
 	supervised, _ := cmd.Flags().GetBool(supervisedFlag) // AddFlags has added it
 	switch {
 	case outcome == coordinator.Preempted:
-		return ui.Exit(ui.ExitPreempted)
+		return ui.Exit(exitcode.Preempted)
 	case outcome == coordinator.Cancelled && supervised:
-		return ui.Exit(ui.ExitCancelled)
+		return ui.Exit(exitcode.Cancelled)
 	case outcome == coordinator.Cancelled:
-		return ui.Exit(ui.ExitFailed)
+		return ui.Exit(exitcode.Failed)
 	case supervised && len(config.Coordinator) == 0 && errors.Is(err, coordinator.ErrUnreachable):
-		return ui.WithCode(ui.ExitPreempted, err)
+		return ui.WithCode(exitcode.Preempted, err)
 	}
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/waypost/waypost/cmd/cli/internal/ui"
+	"github.com/waypost/waypost/internal/exitcode"
 	"github.com/waypost/waypost/launch"
 	"github.com/waypost/waypost/launch/ssh"
 )
@@ -28,11 +29,11 @@ func exit(code int, err error) error {
 	}
 	switch {
 	case err != nil:
-		return ui.WithCode(max(code, ui.ExitFailed), err)
-	case code != ui.ExitDone:
+		return ui.WithCode(max(code, exitcode.Failed), err)
+	case code != exitcode.Done:
 		return ui.Exit(code)
 	}
 	return nil
 }
 
-func failed(err error) error { return exit(ui.ExitDone, err) }
+func failed(err error) error { return exit(exitcode.Done, err) }

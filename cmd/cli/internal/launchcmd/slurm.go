@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/waypost/waypost/cmd/cli/internal/ui"
+	"github.com/waypost/waypost/internal/exitcode"
 	"github.com/waypost/waypost/launch/slurm"
 )
 
@@ -52,7 +53,7 @@ the secret file with this machine.`,
 			return err
 		}
 		state, code, err := slurm.Wait(cmd.Context(), id)
-		if err == nil && code != ui.ExitDone {
+		if err == nil && code != exitcode.Done {
 			err = fmt.Errorf("job %s ended as %s; its output, by default in slurm-%[1]s.out, says why", id, state)
 		}
 		return exit(code, err)

@@ -4,15 +4,8 @@ package ui
 import (
 	"errors"
 	"fmt"
-)
 
-// The process's exit codes.
-const (
-	ExitDone      = 0
-	ExitFailed    = 1
-	ExitUsage     = 2
-	ExitCancelled = 3 // only under --supervised
-	ExitPreempted = 75
+	"github.com/waypost/waypost/internal/exitcode"
 )
 
 type exitError struct {
@@ -27,7 +20,7 @@ func (e exitError) Unwrap() error { return e.err }
 func WithCode(code int, err error) error { return exitError{code, err} }
 
 // Usage marks err as the user's mistake in a command line or a job file.
-func Usage(err error) error { return exitError{ExitUsage, err} }
+func Usage(err error) error { return exitError{exitcode.Usage, err} }
 
 // Usagef formats a Usage error.
 func Usagef(format string, args ...any) error { return Usage(fmt.Errorf(format, args...)) }
@@ -40,5 +33,5 @@ func ExitCode(err error) int {
 	if exit, ok := errors.AsType[exitError](err); ok {
 		return exit.code
 	}
-	return ExitFailed
+	return exitcode.Failed
 }

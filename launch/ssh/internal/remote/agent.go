@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/waypost/waypost/internal/auth"
-	"github.com/waypost/waypost/launch"
+	"github.com/waypost/waypost/internal/exitcode"
 )
 
 const (
@@ -97,7 +97,7 @@ func (h *host) supervise(shutdown context.Context, pid int, exited <-chan int) (
 			kill()
 		case code := <-exited:
 			if overdue != nil && code == 128+int(syscall.SIGTERM) {
-				code = launch.ExitPreempted // it had not begun, so it had nothing to save
+				code = exitcode.Preempted // it had not begun, so it had nothing to save
 			}
 			h.report(Report{Kind: Exited, Code: code})
 			return detached
