@@ -41,9 +41,14 @@ func (j *Job) Inputs() []string {
 		if at := strings.LastIndexByte(path, '@'); path == j.Init && at > 0 && !exists(path) {
 			path = path[:at]
 		}
-		if storage.IsLocal(path) && exists(path) && !Within(path, j.AbsoluteOut()) {
-			inputs = append(inputs, path)
+		if !storage.IsLocal(path) || Within(path, j.AbsoluteOut()) {
+			continue
 		}
+		matches := []string{path}
+		if !exists(path) {
+			matches, _ = filepath.Glob(path) // the hosts report a bad pattern
+		}
+		inputs = append(inputs, matches...)
 	}
 	return inputs
 }
@@ -59,9 +64,12 @@ func Within(path, dir string) bool {
 	return err == nil && filepath.IsLocal(rel)
 }
 
-// Among reports whether a path or a checkpoint's reference is one of inputs, or lies under one.
+// Among reports whether a path, a pattern or a checkpoint's reference leads to one of inputs, or under one.
 func Among(path string, inputs []string) bool {
-	return slices.ContainsFunc(inputs, func(input string) bool { return Within(path, input) || strings.HasPrefix(path, input+"@") })
+	return slices.ContainsFunc(inputs, func(input string) bool {
+		matched, _ := filepath.Match(path, input)
+		return matched || Within(path, input) || strings.HasPrefix(path, input+"@")
+	})
 }
 
 // List returns the regular files at and under inputs, sorted. Inside a folder it follows links to

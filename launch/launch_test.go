@@ -89,3 +89,17 @@ func TestAFolderIsSentWithoutTheSecret(t *testing.T) {
 		t.Errorf("got %v (%v), want train.py alone", files, err)
 	}
 }
+
+func TestPatternSendsItsMatches(t *testing.T) {
+	dir := t.TempDir()
+	for _, name := range []string{"a.txt", "b.md"} {
+		if err := os.WriteFile(filepath.Join(dir, name), nil, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	here, elsewhere := filepath.Join(dir, "*.txt"), filepath.Join(dir, "*.bin")
+	inputs := (&launch.Job{Dir: dir, Out: "run", Data: []string{here, elsewhere}}).Inputs()
+	if len(inputs) != 1 || inputs[0] != filepath.Join(dir, "a.txt") || !launch.Among(here, inputs) || launch.Among(elsewhere, inputs) {
+		t.Errorf("the inputs are %v", inputs)
+	}
+}

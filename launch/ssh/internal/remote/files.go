@@ -2,6 +2,7 @@ package remote
 
 import (
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -27,6 +28,9 @@ func (h *host) checkFolders() error {
 // receiveFiles fills the mirror. It asks only for files that it has no copy of, and that this host
 // does not share with the launcher.
 func (h *host) receiveFiles() error {
+	if err := h.dropStale(); err != nil {
+		return err
+	}
 	var needed []int
 	for i, file := range h.Files {
 		switch {
@@ -50,6 +54,33 @@ func (h *host) receiveFiles() error {
 	}
 	h.report(Report{Kind: Ready})
 	return nil
+}
+
+// dropStale removes what the last launch sent and this one does not, which a pattern or a model's
+// folder would still find. Files that the job has written or changed stay.
+func (h *host) dropStale() error {
+	record := launch.File{Path: ".waypost-sent"}
+	var sent []launch.File
+	if text, err := os.ReadFile(filepath.Join(h.Mirror, record.Path)); err == nil {
+		_ = json.Unmarshal(text, &sent) // without a record, nothing is known to be ours
+	}
+	current := map[string]bool{}
+	for _, file := range h.Files {
+		current[file.Path] = true
+	}
+	for _, file := range sent {
+		path := filepath.Join(h.Mirror, file.Path)
+		if target, _ := os.Readlink(path); !current[file.Path] && (target == file.Path || holds(path, file)) {
+			if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+	}
+	text, err := json.Marshal(h.Files)
+	if err != nil {
+		return err
+	}
+	return h.replace(record, func(temp string) error { return os.WriteFile(temp, text, 0o600) })
 }
 
 func holds(path string, file launch.File) bool {
