@@ -69,6 +69,16 @@ def launch(bench: Bench) -> None:
     table("From launch to the end of step 1 of the default job, seconds", ["Median", "Worst of 9", "Target"], [row])
 
 
+# Our transport, the peer, and the target at each size.
+ALLREDUCE_TARGETS: list[tuple[str, str, list[float | None]]] = [
+    ("shared memory", "Open MPI, shared memory", [1, 2, 2, 2]),
+    ("TCP", "Open MPI, TCP", [1, 1, 1, 1]),
+    ("TCP", "gloo, TCP", [1.5, 1.5, 1.5, 1.5]),
+    ("encrypted TCP", "gloo, TCP", [1, 1, 1, None]),
+    ("encrypted TCP", "A bare TLS loop", [None, None, None, 0.83]),
+]
+
+
 def allreduce(bench: Bench) -> None:
     def ours(*flags: str) -> Figures:
         return bench.figures(bench.waypost, "bench", "allreduce", "--json", *flags)
@@ -90,13 +100,7 @@ def allreduce(bench: Bench) -> None:
     )
     sizes = list(sides["gloo, TCP"])
     rows = [[name, *(number(side[size]) for size in sizes)] for name, side in sides.items()]
-    for we, they, targets in [
-        ("shared memory", "Open MPI, shared memory", [1, 2, 2, 2]),
-        ("TCP", "Open MPI, TCP", [1, 1, 1, 1]),
-        ("TCP", "gloo, TCP", [1.5, 1.5, 1.5, 1.5]),
-        ("encrypted TCP", "gloo, TCP", [1, 1, 1, None]),
-        ("encrypted TCP", "A bare TLS loop", [None, None, None, 0.83]),
-    ]:
+    for we, they, targets in ALLREDUCE_TARGETS:
         gains = [sides[they][size] / sides[f"waypost, {we}"][size] for size in sizes]
         rows.append([f"Ours on {we} against {they}", *map(ratio, gains, targets)])
     table("All-reduce of 2 ranks, microseconds", ["", "4 KiB", "256 KiB", "4 MiB", "64 MiB"], rows)

@@ -88,7 +88,7 @@ func TestRecitesFromAnyMeshAndFromItsExport(t *testing.T) {
 		if err := os.WriteFile(path, []byte(strings.Replace(string(config), `"eos_token_id": null`, `"eos_token_id": `+end, 1)), 0o644); err != nil {
 			t.Fatal(err)
 		}
-		args := []string{folder, "--ids", "--prompt", fmt.Sprint([]byte("the qui")), "--top-k=1", "--tokens=5"}
+		args := []string{folder, "--ids", "--prompt", fmt.Sprintf("%d", []byte("the qui")), "--top-k=1", "--tokens=5"}
 		if got, want := append(sample(t, args...), sample(t, append(args, "--ignore-eos")...)...), []result{
 			{"", "stop", []int32("ck ")}, {"", "length", []int32("ck br")},
 		}; !reflect.DeepEqual(got, want) {

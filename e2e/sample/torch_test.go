@@ -22,7 +22,7 @@ func TestGreedyTokensAreThoseOfTransformers(t *testing.T) {
 			out := recite(t, append(changes, "train.steps=60", "mesh.workers=1")...)
 			ours, theirs := []string{out, "--ids", "--temperature=0", "--tokens=50"}, []string{"../../bench/peers/generate.py", export(t, out), "50"}
 			for _, prompt := range []string{"t", "a lazy fox", verse[:30]} {
-				ids := strings.Trim(fmt.Sprint([]byte(prompt)), "[]")
+				ids := strings.Trim(fmt.Sprintf("%d", []byte(prompt)), "[]")
 				ours, theirs = append(ours, "--prompt", ids), append(theirs, ids)
 			}
 			got, want := sample(t, ours...), results(t, exec.CommandContext(t.Context(), python, theirs...))
