@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"runtime"
 	"time"
@@ -108,12 +109,13 @@ func Run(ctx context.Context, config Config, prepare func(context.Context) (Prog
 
 func (h *Host) join(ctx context.Context, c *connection, program Program) (*coordinator.Session, error) {
 	options := coordinator.JoinOptions{
-		Job: h.Job, MinHosts: h.MinNodes, MaxHosts: h.MaxNodes, Output: h.Out, Settings: program.Settings(),
-		Host: fmt.Sprintf("%s/%d", hostname(), os.Getpid()), NodeIndex: h.NodeRank, Ranks: runtime.GOMAXPROCS(0), Essential: c.server != nil,
+		Job: h.Job, MinHosts: h.MinNodes, MaxHosts: h.MaxNodes, Output: h.Out,
+		Settings: map[string]string{"--no-encrypt": fmt.Sprint(h.Unencrypted)},
+		Host:     fmt.Sprintf("%s/%d", hostname(), os.Getpid()), NodeIndex: h.NodeRank, Ranks: runtime.GOMAXPROCS(0), Essential: c.server != nil,
 		Incarnation: rand.Text(), AnswerTimeout: h.AnswerTimeout, Responder: h.Monitor.Respond,
 		MaxRestarts: h.MaxRestarts, Lease: max(h.Heartbeat, time.Second), StartTimeout: h.StartTimeout, ReplaceTimeout: h.StartTimeout,
 	}
-	options.Settings["--no-encrypt"] = fmt.Sprint(h.Unencrypted)
+	maps.Copy(options.Settings, program.Settings())
 	if h.MaxRestarts == 0 {
 		options.MaxRestarts = -1
 	}
