@@ -108,7 +108,7 @@ func TestThePageFollowsAJobThroughAPreemption(t *testing.T) {
 	b, out := newBrowser(t), jobtest.Out(t)
 	args := []string{
 		"train", "--json", "--ui-steer", "--job=gpt2", "--out", out, "--data", "../../LICENSE", "--set=train.steps=100000", "--set=mesh.fsdp=2",
-		"--set=model.width=32", "--set=model.context=32", "--set=train.micro_batch=4", "--set=checkpoint.every=100", "--set=timeouts.heartbeat=1m",
+		"--set=model.width=32", "--set=model.context=32", "--set=train.micro_batch=4", "--set=checkpoint.every=0", "--set=timeouts.heartbeat=1m",
 	}
 	job := jobtest.Start(t, args...)
 	start := job.Await("start")
