@@ -129,7 +129,7 @@ func (r *run) saveEnded(s *save, saved checkpoint.Saved, err error) error {
 	case errors.Is(err, storage.ErrLockLost):
 		return trouble{error: err} // no other writer has come, so the next generation takes the lock again
 	case errors.Is(err, checkpoint.ErrFenced), errors.Is(err, checkpoint.ErrDiverged), last:
-		return agent.Fatal(fmt.Errorf("%w; %s", err, serve.AtRisk(r.saved, s.Step)))
+		return agent.Fatal(err)
 	case errors.Is(err, context.Canceled):
 		r.GaveWay(&s.Flight)
 	default:

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/waypost/waypost/agent"
+	"github.com/waypost/waypost/agent/internal/serve"
 	"github.com/waypost/waypost/agent/train/internal/protocol"
 )
 
@@ -105,6 +106,10 @@ func (r *run) windUp(cause error) error {
 	}
 	if t, ok := errors.AsType[trouble](cause); ok {
 		return agent.Failure(t.error, t.remote, r.progress.Step > r.first)
+	}
+	// Only now is it known which checkpoint is the last: earlier saves may commit after a later one fails.
+	if agent.IsFatal(cause) && r.progress.Step > max(r.saved, 0) {
+		return fmt.Errorf("%w; %s", cause, serve.AtRisk(r.saved, r.progress.Step))
 	}
 	return cause
 }

@@ -121,7 +121,7 @@ func TestLostHost(t *testing.T) {
 			jobtest.Signal(t, -second.PID(), syscall.SIGKILL)
 			second.Wait()
 			if from == "replica" {
-				first.Await("warning", says("for the other hosts ("))
+				first.Await("warning", jobtest.Saying("for the other hosts ("))
 			}
 			successor := f.start(1)
 			start := successor.Await("start")

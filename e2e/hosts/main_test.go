@@ -7,7 +7,6 @@ import (
 	"net"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -45,10 +44,6 @@ func freeAddress(t *testing.T) string {
 
 func hosts(n int) func(observe.Event) bool {
 	return func(e observe.Event) bool { return e.Hosts == n }
-}
-
-func says(text string) func(observe.Event) bool {
-	return func(e observe.Event) bool { return strings.Contains(e.Line, text) }
 }
 
 // trainOn waits until each agent has done a step beyond all that any has reported.

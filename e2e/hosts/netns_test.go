@@ -167,7 +167,7 @@ func TestBlackHoledLinkIsNamed(t *testing.T) {
 	agents := s.train(2, "timeouts.heartbeat=3s")
 	s.hosts[0].Cut(s.hosts[1])
 	for _, agent := range agents {
-		agent.Await("recovering", says("rank"))
+		agent.Await("recovering", jobtest.Saying("rank"))
 	}
 	s.hosts[0].Heal()
 	trainOn(agents...)

@@ -3,21 +3,17 @@ package train_test
 import (
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
 
 	"github.com/waypost/waypost/internal/jobtest"
-	"github.com/waypost/waypost/internal/observe"
 	"github.com/waypost/waypost/storage/gcstest"
 )
 
 func uploadsTensors(r gcstest.Request) bool {
 	return r.Kind == gcstest.Upload && strings.Contains(r.Object, ".safetensors")
-}
-
-func says(text string) func(observe.Event) bool {
-	return func(e observe.Event) bool { return strings.Contains(e.Line, text) }
 }
 
 func TestFailedSavesInABucket(t *testing.T) {
@@ -34,12 +30,12 @@ func TestFailedSavesInABucket(t *testing.T) {
 	job.Await("checkpoint")
 
 	denied.Store(true)
-	job.Await("warning", says("training goes on"), says("403"))
+	job.Await("warning", jobtest.Saying("training goes on"), jobtest.Saying("403"))
 	denied.Store(false)
 	job.Await("checkpoint", jobtest.From(job.Last("step").Step+1))
 
 	denied.Store(true)
-	job.Await("warning", says("training goes on"))
+	job.Await("warning", jobtest.Saying("training goes on"))
 	jobtest.Signal(t, job.PID(), syscall.SIGTERM)
 	saved := job.Exits(1).Last("checkpoint").Step
 	job.Says("403", fmt.Sprintf("the checkpoint of step %d is intact", saved))
@@ -48,6 +44,24 @@ func TestFailedSavesInABucket(t *testing.T) {
 	denied.Store(false)
 	jobtest.Run(t, 0, jobtest.Tiny(out, fmt.Sprint("train.steps=", saved+2), "mesh.fsdp=2")...)
 	jobtest.Undisturbed(t, out, saved+2)
+}
+
+func TestFailedLastSaveNamesACheckpointThatCommitsAfterIt(t *testing.T) {
+	bucket := gcstest.Start(t)
+	denied := make(chan struct{})
+	deny := sync.OnceFunc(func() { close(denied) })
+	bucket.Inject(func(r gcstest.Request) gcstest.Fault {
+		if uploadsTensors(r) && strings.Contains(r.Object, "step-00000007-") {
+			deny()
+			return gcstest.Forbidden
+		}
+		if r.Kind == gcstest.Upload && strings.HasSuffix(r.Object, "manifest.json") {
+			<-denied
+		}
+		return gcstest.Pass
+	})
+	jobtest.Run(t, 1, jobtest.Tiny(bucket.URL("run"), "checkpoint.every=5", "train.steps=7")...).
+		Says("403", "the checkpoint of step 5 is intact, and the 2 steps after it are lost")
 }
 
 // holdUploads keeps the tensors of step 5 from the bucket, and returns a channel that tells when
@@ -71,7 +85,7 @@ func TestPreemptionDoesNotQueueBehindASlowSave(t *testing.T) {
 	job := jobtest.Start(t, jobtest.Tiny(out, "checkpoint.every=5", "--grace=1h")...)
 	job.Await("step", jobtest.From(10)) // and there it waits for its buffer
 	jobtest.Signal(t, job.PID(), syscall.SIGTERM)
-	job.Await("warning", says("gave up the save of step 5"))
+	job.Await("warning", jobtest.Saying("gave up the save of step 5"))
 	jobtest.Undisturbed(t, out, preempted(t, job, out))
 }
 
@@ -85,7 +99,7 @@ func TestPreemptionDoesNotQueueBehindASlowSaveThatRecoveryAwaits(t *testing.T) {
 	jobtest.Signal(t, victim, syscall.SIGKILL)
 	jobtest.Eventually(t, "the worker is reaped", func() bool { return syscall.Kill(victim, 0) != nil })
 	jobtest.Signal(t, job.PID(), syscall.SIGTERM)
-	job.Await("warning", says("gave up the save of step 5"))
+	job.Await("warning", jobtest.Saying("gave up the save of step 5"))
 	jobtest.Undisturbed(t, out, preempted(t, job, out))
 }
 

@@ -157,7 +157,7 @@ func TestLostLockIsTakenAgain(t *testing.T) {
 	if err := os.Remove(filepath.Join(out, storage.LockName)); err != nil {
 		t.Fatal(err)
 	}
-	job.Await("recovering", says("lock"))
+	job.Await("recovering", jobtest.Saying("lock"))
 	job.Await("checkpoint")
 	stopAndCompare(t, job, out)
 }

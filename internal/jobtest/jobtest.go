@@ -104,6 +104,11 @@ func From(step int64) func(observe.Event) bool {
 	return func(e observe.Event) bool { return e.Step >= step }
 }
 
+// Saying is the condition that an event's line holds a text.
+func Saying(text string) func(observe.Event) bool {
+	return func(e observe.Event) bool { return strings.Contains(e.Line, text) }
+}
+
 // Wait returns the exit code.
 func (j *Job) Wait() int {
 	j.t.Helper()
