@@ -47,8 +47,8 @@ class Bench:
         figures: Figures = json.loads(line[line.index("{") :])
         return figures
 
-    def torchrun(self, *arguments: object) -> Figures:
-        flags = ["--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", 29611]
+    def torchrun(self, *arguments: object, ranks: int = 2) -> Figures:
+        flags = ["--nproc-per-node", ranks, "--master-addr", "127.0.0.1", "--master-port", 29611]
         return self.figures(self.torch / "bin/torchrun", *flags, *arguments)
 
     def alternate(self, sides: Mapping[str, Callable[[], Figures]]) -> dict[str, Figures]:

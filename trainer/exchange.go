@@ -13,6 +13,7 @@ type exchange struct {
 	world, fsdp, data *collectives.Group
 	// team is the tensor axis, and peers are the ranks with the same place in theirs.
 	team, peers *collectives.Group
+	sharers     *collectives.Group // the replicas with one memory for their state
 
 	groups []groupExchange
 	// weights and gradients hold whole groups: the resident one, and then the layers in use.
@@ -57,6 +58,9 @@ func newExchange(p *Plan, rank int, comm *collectives.Comm) (*exchange, error) {
 		if *group, err = comm.Group(p.Mesh.Group(rank, axes...)); err != nil {
 			return nil, err
 		}
+	}
+	if x.sharers, err = comm.Group(p.sharers(rank)); err != nil {
+		return nil, err
 	}
 	if x.totals, err = collectives.Alloc[int64](comm, p.totalsSize()); err != nil {
 		return nil, err
@@ -186,6 +190,15 @@ func (x *exchange) fold(g, contributors int, first bool) {
 	if group := &x.groups[g]; group.fold != nil {
 		x.gradients[group.holder].pending = x.peers.StartFold(group.fold, contributors, first)
 	}
+}
+
+// spread gives each replica the sums that it needs for its share of the update. If all replicas
+// are sharers, it has them already.
+func (x *exchange) spread() error {
+	if x.sharers.Size() == x.data.Size() {
+		return nil
+	}
+	return x.data.Gather(x.share)
 }
 
 // settle waits for all folds.

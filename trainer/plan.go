@@ -29,6 +29,9 @@ type Plan struct {
 	Overlap bool
 	// Threads is how many each replica computes with; zero means one. It changes no result.
 	Threads int
+	// Host lists, in order, ranks whose replicas among each other are given one and the same memory
+	// for a state. Each writes a share of it. It changes no result.
+	Host []int
 
 	groups [][]param
 	slots  []string

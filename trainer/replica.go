@@ -49,6 +49,7 @@ type Replica struct {
 	first  int // the stage that the backward pass ends with
 
 	updater  *optimizer.Updater
+	writes   []stretch
 	exchange *exchange
 	loader   *data.Loader
 	at       Position
@@ -64,7 +65,7 @@ func NewReplica(p *Plan, rank int) (*Replica, error) {
 	dev := device.New(int64(p.Job.Mesh.DeviceMemory))
 	dev.SetThreads(p.Threads)
 	p.charge(dev, rank)
-	r, setup := &Replica{plan: p, rank: rank, updater: optimizer.NewUpdater(dev, p.Job.Optimizer)}, p.setup(rank)
+	r, setup := &Replica{plan: p, rank: rank, updater: optimizer.NewUpdater(dev, p.Job.Optimizer), writes: p.stretches(rank)}, p.setup(rank)
 	setup.Tensor.AllReduce = func(x []float32) { r.exchange.sum(x) }
 	r.stages = p.Model.Plan(dev, setup)
 	r.first = p.firstTrained(r.stages)
@@ -92,7 +93,8 @@ func (r *Replica) Stop() {
 
 // Step runs the next step on the state in current, which it only reads, and writes the new state
 // to next; frozen weights go only into a state that it has not written since Start. No rank
-// touches next before all ranks have entered the step. It allocates nothing.
+// touches next before all ranks have entered the step, and none returns before next is whole. It
+// allocates nothing.
 func (r *Replica) Step(next, current *State) (Result, error) {
 	p, x := r.plan, r.exchange
 	clear(x.totals)
@@ -132,12 +134,16 @@ func (r *Replica) Step(next, current *State) (Result, error) {
 	result.Step++
 	if result.Finite() {
 		r.Trace.Enter(trace.Collective, "share gradients")
-		if err := x.data.Gather(x.share); err != nil {
+		if err := x.spread(); err != nil {
 			return Result{}, err
 		}
 		result.Updates++
 		r.Trace.Enter(trace.Optimizer, "update")
 		r.update(next, current, result, tokens)
+		r.Trace.Enter(trace.Collective, "share weights")
+		if err := x.sharers.Barrier(); err != nil {
+			return Result{}, err
+		}
 	} else {
 		result.Skipped++
 	}
@@ -183,13 +189,14 @@ func (r *Replica) update(next, current *State, result Result, tokens float64) {
 		GradScale: optimizer.Clip(j.Optimizer, result.GradNorm) / tokens,
 	}
 	filled := slices.Contains(r.filled, next)
-	for g, group := range r.plan.groups {
-		for k, param := range group {
-			if !param.frozen {
-				r.updater.Apply(update, next.tensors[g][k], current.tensors[g][k], r.exchange.groups[g].sums[k], len(param.Shape))
-			} else if !filled {
-				copy(next.weights[g][k], current.weights[g][k])
-			}
+	var toRoom, fromRoom [3][]float32
+	for _, at := range r.writes {
+		param := &r.plan.groups[at.group][at.index]
+		to, from := next.cutOut(toRoom[:0], at), current.cutOut(fromRoom[:0], at)
+		if !param.frozen {
+			r.updater.Apply(update, to, from, r.exchange.groups[at.group].sums[at.index][at.start:at.end], len(param.Shape))
+		} else if !filled {
+			copy(to[0], from[0])
 		}
 	}
 	if !filled {

@@ -121,6 +121,9 @@ func (p *Plan) traffic() []Traffic {
 			}
 		}
 	}
+	if !p.Overlap {
+		shared = 0 // one host's replicas update one state, each where it owns the gradient
+	}
 	var summed int64
 	if splitter, ok := p.Model.(model.Splitter); ok && m.Tensor > 1 {
 		for round := range step.rounds() {
@@ -137,7 +140,7 @@ func (p *Plan) traffic() []Traffic {
 		{"reduce-scatter of gradients", "data,fsdp", p.teams(), 4 * others * owned},
 		{"all-gather of gradients", "data", m.Data, 4 * shared},
 		{"all-reduce of loss and norm", "all", m.Devices(), allReduce(8*int64(p.totalsSize()), m.Devices())},
-	}, func(t Traffic) bool { return t.Ranks == 1 })
+	}, func(t Traffic) bool { return t.Ranks == 1 || t.Bytes == 0 })
 }
 
 // gathers returns how often a step gathers each group. One that is still in its holder is not

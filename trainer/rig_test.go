@@ -66,14 +66,30 @@ func (r *rank) step() (trainer.Result, error) {
 	return result, err
 }
 
-func newRig(t rapid.TB, plan *trainer.Plan) *rig {
+// newRig has each perHost ranks share their memory, or none for zero.
+func newRig(t rapid.TB, plan *trainer.Plan, perHost int) *rig {
 	ctx, size := context.Background(), plan.Mesh.Size()
 	sets, segment := must(data.Find(ctx, plan.Job, plan.Model)), must(collectives.NewSegment(size, plan.SharedBytes()))
 	samples := sets.Train.Open(ctx)
 	g := &rig{t: t, plan: plan}
+	memory := map[[3]int][]float32{}
 	for i := range size {
-		state := func() *trainer.State { return plan.State(i, make([]float32, plan.StateSize(i))) }
-		g.ranks = append(g.ranks, &rank{Replica: must(trainer.NewReplica(plan, i)), next: state(), current: state(), held: sets.Validation.Open(ctx)})
+		own := *plan
+		host := -1 - i
+		if perHost > 0 {
+			host = i / perHost
+			for rank := host * perHost; rank < min(size, (host+1)*perHost); rank++ {
+				own.Host = append(own.Host, rank)
+			}
+		}
+		state := func(buffer int) *trainer.State {
+			key := [3]int{host, plan.Holding(i), buffer}
+			if memory[key] == nil {
+				memory[key] = make([]float32, plan.StateSize(i))
+			}
+			return own.State(i, memory[key])
+		}
+		g.ranks = append(g.ranks, &rank{Replica: must(trainer.NewReplica(&own, i)), next: state(0), current: state(1), held: sets.Validation.Open(ctx)})
 	}
 	g.each(func(i int, r *rank) (err error) {
 		r.current.Initialize()
@@ -107,8 +123,9 @@ func (g *rig) each(f func(i int, r *rank) error) {
 // norm and then the validation loss.
 type outcome map[string][]float64
 
-func run(t rapid.TB, plan *trainer.Plan, steps int) outcome {
-	g := newRig(t, plan)
+func run(t rapid.TB, plan *trainer.Plan, steps int) outcome { return newRig(t, plan, 0).run(steps) }
+
+func (g *rig) run(steps int) outcome {
 	defer g.close()
 	results := make([][]float64, len(g.ranks))
 	g.each(func(i int, r *rank) error {
@@ -124,7 +141,7 @@ func run(t rapid.TB, plan *trainer.Plan, steps int) outcome {
 		return err
 	})
 	if len(slices.CompactFunc(slices.Clone(results), slices.Equal)) != 1 {
-		t.Fatalf("the ranks disagree: %v", results)
+		g.t.Fatalf("the ranks disagree: %v", results)
 	}
 	all := g.tensors()
 	all["results"] = results[0]

@@ -85,14 +85,14 @@ func (s *State) Shards() iter.Seq[Shard] {
 // part returns piece i of x, which holds n equal pieces.
 func part(x []float32, i, n int) []float32 { return x[len(x)/n*i:][:len(x)/n] }
 
-// Initialize sets the state of a new job: weights drawn from the seed, and slots of zeros.
+// Initialize sets the rank's share of the state of a new job: weights drawn from the seed, and slots
+// of zeros.
 func (s *State) Initialize() {
-	s.ClearSlots()
-	for shard := range s.Shards() {
-		for _, piece := range shard.Pieces {
-			if shard.Slot == "" {
-				shard.FillBox(piece.Data, s.plan.Job.Train.Seed, piece.Box)
-			}
+	for _, at := range s.plan.stretches(s.rank) {
+		tensors := s.cutOut(nil, at)
+		s.plan.groups[at.group][at.index].FillBox(tensors[0], s.plan.Job.Train.Seed, at.box)
+		for _, slot := range tensors[1:] {
+			clear(slot)
 		}
 	}
 }

@@ -41,7 +41,8 @@ func TestEveryDataAndFSDPShapeGivesTheSameBits(t *testing.T) {
 			fmt.Sprint("train.recompute=", rapid.Bool().Draw(t, "recompute")),
 		}))
 		plan.Overlap = rapid.Bool().Draw(t, "overlap")
-		requireClose(t, run(t, plan, 3), run(t, must(newPlan(job)), 3), 0)
+		perHost := rapid.IntRange(0, plan.Mesh.Size()).Draw(t, "ranks of a host")
+		requireClose(t, newRig(t, plan, perHost).run(3), run(t, must(newPlan(job)), 3), 0)
 	})
 }
 
@@ -94,7 +95,7 @@ func TestValidationHasNoDropoutAndGivesUpTogether(t *testing.T) {
 	}
 
 	plan := must(newPlan([]string{"mesh.fsdp=2", "validation.samples=1e9"}))
-	g := newRig(t, plan)
+	g := newRig(t, plan, 0)
 	defer g.close()
 	var asked atomic.Int64
 	g.each(func(i int, r *rank) error {
@@ -110,7 +111,7 @@ func TestValidationHasNoDropoutAndGivesUpTogether(t *testing.T) {
 func TestStepAllocatesNothing(t *testing.T) {
 	const steps = 20
 	for _, model := range architectures[:2] {
-		g := newRig(t, must(newPlan(model, []string{"mesh.data=2", "mesh.fsdp=2", "mesh.tensor=2", "train.recompute=true", "train.freeze=*.1"})))
+		g := newRig(t, must(newPlan(model, []string{"mesh.data=2", "mesh.fsdp=2", "mesh.tensor=2", "train.recompute=true", "train.freeze=*.1"})), 6)
 		g.each(func(i int, r *rank) (err error) {
 			step := func() { must(r.step()) }
 			if i > 0 {

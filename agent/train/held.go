@@ -4,9 +4,6 @@ import (
 	"slices"
 
 	"github.com/waypost/waypost/agent/train/internal/protocol"
-	"github.com/waypost/waypost/checkpoint"
-	"github.com/waypost/waypost/checkpoint/tensor"
-	"github.com/waypost/waypost/internal/shm"
 	"github.com/waypost/waypost/trainer"
 )
 
@@ -68,48 +65,3 @@ func (p *pool) loaded(at trainer.Position) {
 		s.held = []protocol.Stepped{{At: at}}
 	}
 }
-
-// memory returns the bytes of each rank's state in the buffers that pick chooses.
-func (p *pool) memory(pick func(*seat) int) map[int][]byte {
-	byRank := map[int][]byte{}
-	for _, s := range p.seats {
-		rest := s.buffers[pick(s)].Bytes()
-		for _, rank := range s.ranks {
-			size := 4 * p.plan.StateSize(rank)
-			byRank[rank], rest = rest[:size], rest[size:]
-		}
-	}
-	return byRank
-}
-
-// trees returns the ranks' states, in the buffers that pick chooses, as a checkpoint lays them out.
-func (p *pool) trees(pick func(*seat) int) checkpoint.Ranks {
-	trees := checkpoint.Ranks{}
-	for _, s := range p.seats {
-		for i, state := range s.states[pick(s)] {
-			parameters, slots := map[string]any{}, map[string]any{}
-			for shard := range state.Shards() {
-				into := parameters
-				if shard.Slot != "" {
-					if slots[shard.Slot] == nil {
-						slots[shard.Slot] = map[string]any{}
-					}
-					into = slots[shard.Slot].(map[string]any)
-				}
-				into[shard.Name] = tensorOf(shard)
-			}
-			trees[s.ranks[i]] = map[string]any{"model": parameters, "optimizer": slots}
-		}
-	}
-	return trees
-}
-
-func tensorOf(shard trainer.Shard) *tensor.Tensor {
-	t := &tensor.Tensor{DType: tensor.F32, Shape: shard.Shape, Layout: shard.Layout, Frozen: shard.Frozen}
-	for _, piece := range shard.Pieces {
-		t.Shards = append(t.Shards, tensor.Shard{Box: piece.Box, Data: shm.Bytes(piece.Data)})
-	}
-	return t
-}
-
-func firstBuffer(*seat) int { return 0 }

@@ -54,10 +54,10 @@ func warmBuffers(j *job.Job) int {
 // checkHostMemory refuses ranks that the kernel would kill for want of memory.
 func checkHostMemory(plan *trainer.Plan, ranks []int) error {
 	have := hostmem.Limit()
-	var need uint64
+	_, buffer := protocol.Regions(plan, ranks)
+	need := uint64(warmBuffers(plan.Job) * buffer)
 	for _, rank := range ranks {
-		spare := (warmBuffers(plan.Job) - 1) * 4 * plan.StateSize(rank)
-		if need += uint64(plan.Memory(rank).Used()) + uint64(spare); have > 0 && need > have {
+		if need += uint64(plan.Memory(rank).Used()) - uint64(4*plan.StateSize(rank)); have > 0 && need > have {
 			return fmt.Errorf("the %d devices on this host need more than its %s of memory; "+
 				"move devices from mesh.data to mesh.fsdp, use fewer, or add hosts", len(ranks), humanize.IBytes(have))
 		}

@@ -23,26 +23,28 @@ import (
 	"github.com/waypost/waypost/trainer"
 )
 
-// A pool is a host's workers for one placement. It outlives generations.
+// A pool is a host's workers and their state, for one placement. It outlives generations.
 type pool struct {
 	plan   *trainer.Plan
 	seats  []*seat
+	ranks  []int // of all seats
 	inbox  chan letter
 	traces switchboard
 	// generation is the last one that began with this pool.
 	generation uint64
+
+	buffers [protocol.Buffers]*shm.Segment
+	regions map[int]protocol.Region
 
 	ctx       context.Context
 	dismiss   context.CancelFunc
 	listeners sync.WaitGroup
 }
 
-// A seat is the place of one worker: its ranks and their state, which outlive the process in it.
+// A seat is the place of one worker: its ranks and how far they came, which outlive the process in it.
 type seat struct {
-	index   int // among the workers of all hosts
-	ranks   []int
-	buffers [protocol.Buffers]*shm.Segment
-	states  [protocol.Buffers][]*trainer.State
+	index int // among the workers of all hosts
+	ranks []int
 	// held lists the latest steps that were written whole, oldest first.
 	held []protocol.Stepped
 
@@ -63,22 +65,18 @@ type exited struct {
 }
 
 func newPool(plan *trainer.Plan, workers [][]int, firstIndex int) (*pool, error) {
-	p := &pool{plan: plan, inbox: make(chan letter, 4*len(workers))}
+	p := &pool{plan: plan, ranks: slices.Concat(workers...), inbox: make(chan letter, 4*len(workers))}
 	p.ctx, p.dismiss = context.WithCancel(context.Background())
 	for i, ranks := range workers {
-		s := &seat{index: firstIndex + i, ranks: ranks}
-		p.seats = append(p.seats, s)
-		size := 0
-		for _, rank := range ranks {
-			size += 4 * plan.StateSize(rank)
-		}
-		for b := range s.buffers {
-			var err error
-			if s.buffers[b], err = shm.New("waypost-state", max(size, 1)); err != nil {
-				p.close()
-				return nil, err
-			}
-			s.states[b] = protocol.States(plan, ranks, shm.Slice[float32](s.buffers[b].Bytes()))
+		p.seats = append(p.seats, &seat{index: firstIndex + i, ranks: ranks})
+	}
+	var size int
+	p.regions, size = protocol.Regions(plan, p.ranks)
+	for b := range p.buffers {
+		var err error
+		if p.buffers[b], err = shm.New("waypost-state", max(size, 1)); err != nil {
+			p.close()
+			return nil, err
 		}
 	}
 	return p, nil
@@ -109,13 +107,9 @@ func (p *pool) hire(s *seat, host *agent.Host, setup protocol.Setup) error {
 	}
 	s.process, s.conn = child, protocol.NewConn(conn)
 	p.listen(s, host)
-	devices := 0
-	for _, seat := range p.seats {
-		devices += len(seat.ranks)
-	}
-	setup.Ranks, setup.Threads = s.ranks, runtime.GOMAXPROCS(0)/devices
+	setup.Ranks, setup.Host, setup.Threads = s.ranks, p.ranks, runtime.GOMAXPROCS(0)/len(p.ranks)
 	var files []*os.File
-	for _, buffer := range s.buffers {
+	for _, buffer := range p.buffers {
 		files = append(files, buffer.File())
 	}
 	s.send(setup, files...)
@@ -190,11 +184,9 @@ func (p *pool) close() {
 		return
 	}
 	p.retire()
-	for _, s := range p.seats {
-		for _, buffer := range s.buffers {
-			if buffer != nil {
-				buffer.Close()
-			}
+	for _, buffer := range p.buffers {
+		if buffer != nil {
+			buffer.Close()
 		}
 	}
 }

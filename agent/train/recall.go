@@ -29,18 +29,8 @@ func (r *run) holding() holding {
 		held, _ := source.seats[0].at(step)
 		h.Positions = append(h.Positions, held.At)
 	}
-	h.Shards = slices.Sorted(maps.Keys(byShard(source, firstBuffer)))
+	h.Shards = slices.Sorted(maps.Keys(source.regions))
 	return h
-}
-
-// byShard returns the memory of the pool's ranks, by which part of the state they hold.
-func byShard(p *pool, pick func(*seat) int) map[int][][]byte {
-	shards := map[int][][]byte{}
-	for rank, memory := range p.memory(pick) {
-		shard := p.plan.Holding(rank)
-		shards[shard] = append(shards[shard], memory)
-	}
-	return shards
 }
 
 // recall fills the pool with the last step that the hosts' memory has all of. It returns "memory"
@@ -58,28 +48,24 @@ func (r *run) recall(ctx context.Context) (string, error) {
 		return "", nil
 	}
 
-	var have, want map[int][][]byte
+	var have, want map[int][]byte
 	if source := r.holder(); holdings[r.generation.Index].whole(at, holdings) {
 		source.rewind(at.Step)
-		have = byShard(source, func(s *seat) int { return s.held[0].Buffer })
+		have = source.memory(source.seats[0].held[0].Buffer)
 	}
 	if have == nil || r.retired != nil {
 		r.pool.forget()
-		want = byShard(r.pool, firstBuffer)
+		want = r.pool.memory(firstBuffer)
 	}
 	if err := r.transfer(ctx, holders, have, want); err != nil {
 		return "", agent.Failure(err, true, false)
 	}
 	from := fromMemory
-	for shard, copies := range want {
-		source := copies[0]
-		if have[shard] != nil {
-			source = have[shard][0]
-		} else {
-			from, copies = fromReplica, copies[1:]
-		}
-		for _, memory := range copies {
+	for shard, memory := range want {
+		if source, here := have[shard]; here {
 			copy(memory, source)
+		} else {
+			from = fromReplica
 		}
 	}
 	if want != nil {
@@ -89,7 +75,7 @@ func (r *run) recall(ctx context.Context) (string, error) {
 }
 
 // transfer sends each shard from its first holder to the hosts that need it and lack it.
-func (r *run) transfer(ctx context.Context, holders [][]int, have, want map[int][][]byte) error {
+func (r *run) transfer(ctx context.Context, holders [][]int, have, want map[int][]byte) error {
 	groups := make([][]int, len(holders)) // by shard: the sender, then the receivers
 	needed := false
 	for host := range r.placement {
@@ -126,7 +112,7 @@ func (r *run) transfer(ctx context.Context, holders [][]int, have, want map[int]
 		if group.Rank() == 0 {
 			memory = have[shard]
 		}
-		if err := broadcast(group, buffer, memory[0]); err != nil {
+		if err := broadcast(group, buffer, memory); err != nil {
 			return err
 		}
 	}

@@ -115,7 +115,7 @@ func (r *run) accept(reader *checkpoint.Reader, ours *identity) (*identity, erro
 		return nil, err
 	}
 	stored := slices.Sorted(slices.Values(reader.Tree().Names))
-	for shard := range r.pool.seats[0].states[0][0].Shards() {
+	for shard := range r.pool.states(firstBuffer)[r.pool.ranks[0]].Shards() {
 		name := "model." + shard.Name
 		if shard.Slot != "" {
 			name = "optimizer." + shard.Slot + "." + shard.Name
@@ -129,10 +129,8 @@ func (r *run) accept(reader *checkpoint.Reader, ours *identity) (*identity, erro
 }
 
 func (r *run) clearSlots() {
-	for _, s := range r.pool.seats {
-		for _, state := range s.states[0] {
-			state.ClearSlots()
-		}
+	for _, state := range r.pool.states(firstBuffer) {
+		state.ClearSlots()
 	}
 }
 
@@ -150,13 +148,11 @@ func (r *run) loadOrigin(ctx context.Context) error {
 	}
 	reads, ctx := errgroup.WithContext(ctx)
 	reads.SetLimit(parallelReads)
-	for _, s := range r.pool.seats {
-		for _, state := range s.states[0] {
-			for shard := range state.Shards() {
-				for _, piece := range shard.Pieces {
-					if shard.Slot == "" && len(piece.Data) > 0 {
-						reads.Go(func() error { return source.ReadParam(ctx, shard.Param, piece.Box, piece.Data) })
-					}
+	for _, state := range r.pool.states(firstBuffer) {
+		for shard := range state.Shards() {
+			for _, piece := range shard.Pieces {
+				if shard.Slot == "" && len(piece.Data) > 0 {
+					reads.Go(func() error { return source.ReadParam(ctx, shard.Param, piece.Box, piece.Data) })
 				}
 			}
 		}

@@ -57,13 +57,13 @@ func (r *run) save() error {
 	options := checkpoint.SaveOptions{
 		Reason: s.reason, Metrics: metrics(state.Stepped), Metadata: r.metadata(state.At.Updates), Progress: s.Progress,
 	}
-	for _, rank := range r.placement.ranks(r.generation.Index) {
+	for _, rank := range r.pool.ranks {
 		s.Size += 4 * int64(r.pool.plan.StateSize(rank)/r.pool.plan.Job.Mesh.Data)
 	}
 	timeout := r.job.Timeouts.Checkpoint
 	ctx, cancel := context.WithTimeoutCause(r.generation.Context(), timeout, fmt.Errorf("it took longer than timeouts.checkpoint (%v)", timeout))
 	var err error
-	if s.Pending, err = r.manager.Begin(ctx, s.Step, r.pool.trees(func(s *seat) int { return snapshots[s].Buffer }), options); err != nil {
+	if s.Pending, err = r.manager.Begin(ctx, s.Step, r.pool.allTrees(state.Buffer), options); err != nil {
 		cancel()
 		return agent.Fatal(err)
 	}

@@ -28,8 +28,7 @@ func (r *run) failed(m protocol.Failed) error {
 	if !m.Collective {
 		return agent.Fatal(errors.New(m.Message))
 	}
-	mine := r.placement.ranks(r.generation.Index)
-	local := slices.ContainsFunc(m.Culprits, func(rank int) bool { return slices.Contains(mine, rank) })
+	local := slices.ContainsFunc(m.Culprits, func(rank int) bool { return slices.Contains(r.pool.ranks, rank) })
 	return trouble{errors.New(m.Message), true, !local && len(r.placement) > 1}
 }
 

@@ -17,7 +17,8 @@ const (
 	readinessSteps = 60
 	// designBuffers are the current state, the one before, and one for a save in flight.
 	designBuffers = 3
-	replicas      = 2
+	// replicas share one state, and each updates its part.
+	replicas = 2
 )
 
 // readiness adds up the two things that a job does only to survive a kill: it updates into a spare
@@ -48,8 +49,8 @@ func readiness(ctx context.Context, dir string) (result, error) {
 		return nil, err
 	}
 	state := saved[0].Bytes
-	spare, step := spareBufferCost(int(state/12)), j.stepTime()
-	share, copies := (spare+max(0, between))/step, float64(held)/float64(replicas*state)
+	spare, step := spareBufferCost(int(state/12/replicas)), j.stepTime()
+	share, copies := (spare+max(0, between))/step, float64(held)/float64(state)
 	return result{
 		"step": step, "spare_buffer": spare, "between_steps": between, "share_of_step": share, "state_copies": copies,
 		"target_met": share < 0.02 && copies > 0 && copies < designBuffers+0.01,

@@ -44,7 +44,7 @@ func TestPlan(t *testing.T) {
 	folder := filepath.Dir(write(t, "config.json", `{"model_type": "llama"}`))
 	args := []string{"plan", "--set=model.init=" + folder, "--set=train.batch=4096", "--set=train.micro_batch=1"}
 	jobtest.Run(t, 1, args...).Says("out of device memory", "would fit with")
-	report := plan(0, append(args, "--set=mesh.data=4", "--set=mesh.fsdp=128", "--set=mesh.tensor=8", "--set=train.recompute=true")...)
+	report := plan(0, append(args, "--nodes=512", "--set=mesh.data=4", "--set=mesh.fsdp=128", "--set=mesh.tensor=8", "--set=train.recompute=true")...)
 	devices := 0
 	for _, d := range report.Devices {
 		devices += d.Count

@@ -21,7 +21,7 @@ import (
 	"github.com/waypost/waypost/trainer/job"
 )
 
-// Buffers is the number of state buffers that a worker has: the current one, the previous one, and
+// Buffers is the number of state buffers that a host has: the current one, the previous one, and
 // one that a save may be reading.
 const Buffers = 3
 
@@ -47,12 +47,13 @@ func (m Mesh) Join(ctx context.Context, rank int, segment *collectives.Segment, 
 
 // What the agent says.
 type (
-	// Setup comes with the worker's state buffers, each holding its ranks' states in order.
+	// Setup comes with the host's state buffers.
 	Setup struct {
 		Job     *job.Job
 		Config  []byte // of model.init
 		Data    data.Sets
 		Ranks   []int
+		Host    []int // the ranks of all of the host's workers
 		Overlap bool
 		Threads int // of each rank
 		Warm    int // how many of the buffers are certain to be used
@@ -175,14 +176,4 @@ func (c *Conn) Receive() (any, error) {
 	var message any
 	err := c.decoder.Decode(&message)
 	return message, err
-}
-
-// States lays the states of ranks, one after another, over a buffer.
-func States(plan *trainer.Plan, ranks []int, buffer []float32) []*trainer.State {
-	states := make([]*trainer.State, len(ranks))
-	for i, rank := range ranks {
-		size := plan.StateSize(rank)
-		states[i], buffer = plan.State(rank, buffer[:size]), buffer[size:]
-	}
-	return states
 }

@@ -16,9 +16,10 @@ const paceWindow = 10
 
 // train runs steps and hands over snapshots, until the last step or a sync point that stops it.
 //
-// Each step goes into a buffer that is neither the current one nor lent to a save. That buffer may
-// hold the step before, which no recovery can need: the step's update begins only after every rank
-// has reported the current one.
+// Each step goes into a buffer that is neither the current one nor the last one lent to a save,
+// however soon that was returned, so all workers choose alike. That buffer may hold the step before,
+// which no recovery can need: the step's update begins only after every rank has reported the
+// current one.
 func (g *generation) train(m protocol.Begin) error {
 	j := g.setup.Job
 	ranks := newCrew(g)
@@ -48,11 +49,6 @@ func (g *generation) train(m protocol.Begin) error {
 				return err
 			}
 			lent = current
-		}
-		select {
-		case <-g.released:
-			lent = -1
-		default:
 		}
 
 		next := 0

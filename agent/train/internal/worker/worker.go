@@ -98,20 +98,23 @@ func (w *worker) start(setup protocol.Setup) error {
 		return err
 	}
 	w.setup, w.plan = setup, plan
-	w.plan.Overlap, w.plan.Threads = setup.Overlap, setup.Threads
+	w.plan.Overlap, w.plan.Threads, w.plan.Host = setup.Overlap, setup.Threads, setup.Host
 	files, err := w.conn.Take(protocol.Buffers)
 	if err != nil {
 		return err
 	}
+	regions, _ := protocol.Regions(plan, setup.Host)
 	for i, file := range files {
 		if w.buffers[i], err = shm.Map(file); err != nil {
 			return err
 		}
-		memory := w.buffers[i].Bytes()
-		if i < setup.Warm {
-			w.buffers[i].Prefault(0, len(memory))
+		for n, rank := range setup.Ranks {
+			region := regions[plan.Holding(rank)]
+			if i < setup.Warm && n < plan.Holdings() { // later ranks are replicas of these
+				w.buffers[i].Prefault(region.Start, region.End-region.Start)
+			}
+			w.states[i] = append(w.states[i], plan.State(rank, shm.Slice[float32](region.Of(w.buffers[i].Bytes()))))
 		}
-		w.states[i] = protocol.States(w.plan, setup.Ranks, shm.Slice[float32](memory))
 	}
 	for _, rank := range setup.Ranks {
 		replica, err := trainer.NewReplica(w.plan, rank)
