@@ -11,6 +11,7 @@ import (
 	"github.com/waypost/waypost/checkpoint/internal/load"
 	"github.com/waypost/waypost/checkpoint/internal/manifest"
 	"github.com/waypost/waypost/checkpoint/internal/outdir"
+	"github.com/waypost/waypost/checkpoint/tensor"
 	"github.com/waypost/waypost/storage"
 )
 
@@ -46,7 +47,7 @@ type DamageError = manifest.DamageError
 // causes are the errors whose identity travels between hosts, as a bit each.
 var causes = []error{
 	ErrNotFound, ErrDamaged, ErrNewer, ErrRemoved, ErrMismatch, ErrDiverged, ErrNotRestored, ErrBusy, ErrFenced, errNotFinite,
-	storage.ErrLockLost, storage.ErrPermission, syscall.ENOSPC, context.Canceled, context.DeadlineExceeded,
+	storage.ErrLockLost, storage.ErrPermission, syscall.ENOSPC, context.Canceled, context.DeadlineExceeded, tensor.ErrOverflow,
 }
 
 // failure is an error on its way between hosts.

@@ -21,7 +21,8 @@ type Match struct {
 	Grow bool
 	// Partial leaves the template's values that the checkpoint lacks as they are.
 	Partial bool
-	// Cast converts tensors to the template's dtypes, as far as tensor.CanCast allows.
+	// Cast converts tensors to the template's dtypes, as far as tensor.CanCast allows. A value that
+	// is too large for its new dtype fails the load with tensor.ErrOverflow.
 	Cast bool
 	// Rename maps each saved name, containers' too, to the template's, or to "" to leave it out.
 	Rename func(saved string) string

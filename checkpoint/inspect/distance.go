@@ -104,8 +104,8 @@ func compare(dtype tensor.DType, a, b []byte) (t tally) {
 		if bytes.Equal(a, b) {
 			continue
 		}
-		tensor.Cast(tensor.Bytes(x), tensor.F64, a, dtype)
-		tensor.Cast(tensor.Bytes(y), tensor.F64, b, dtype)
+		_ = tensor.Cast(tensor.Bytes(x), tensor.F64, a, dtype) // nothing is too large for it
+		_ = tensor.Cast(tensor.Bytes(y), tensor.F64, b, dtype)
 		for i := range len(a) / width {
 			gap := math.Abs(x[i] - y[i])
 			// Equal or unordered values may have either the same bits or others.

@@ -2,6 +2,8 @@ package tensor
 
 import (
 	"encoding/binary"
+	"errors"
+	"fmt"
 	"math"
 
 	"github.com/waypost/waypost/internal/half"
@@ -15,11 +17,33 @@ func CanCast(to, from DType) bool {
 	return to == from || to >= F16 && to <= F64 && from != C64 && from.Bits() >= 8
 }
 
+// ErrOverflow means that a finite value is too large for the dtype that it is cast to.
+var ErrOverflow = errors.New("a value would become infinite")
+
 // Cast converts the elements of src into dst, rounding to nearest even. It needs CanCast(to, from).
-func Cast(dst []byte, to DType, src []byte, from DType) {
-	switch {
-	case to == from:
+// If a finite value has become infinite, it returns ErrOverflow.
+func Cast(dst []byte, to DType, src []byte, from DType) error {
+	if to == from {
 		copy(dst, src)
+		return nil
+	}
+	in, out := from.Bytes(1), to.Bytes(1)
+	dst = dst[:len(src)/in*out]
+	done := castVectors(dst, to, src, from)
+	castScalars(dst[done*out:], to, src[done*in:], from)
+	if to == F64 || Finite(to, dst) {
+		return nil
+	}
+	for i := range len(src) / in {
+		if v := from.decode(src[i*in:]); !math.IsInf(v, 0) && math.IsInf(to.decode(dst[i*out:]), 0) {
+			return fmt.Errorf("%w: %g is too large for %v; use a wider dtype", ErrOverflow, v, to)
+		}
+	}
+	return nil
+}
+
+func castScalars(dst []byte, to DType, src []byte, from DType) {
+	switch {
 	case to == F32 && from == BF16:
 		for i := range len(src) / 2 {
 			le.PutUint32(dst[4*i:], math.Float32bits(half.FromBFloat16(le.Uint16(src[2*i:]))))
@@ -27,6 +51,10 @@ func Cast(dst []byte, to DType, src []byte, from DType) {
 	case to == BF16 && from == F32:
 		for i := range len(src) / 4 {
 			le.PutUint16(dst[2*i:], half.ToBFloat16(math.Float32frombits(le.Uint32(src[4*i:]))))
+		}
+	case to == F64 && from == F32:
+		for i := range len(src) / 4 {
+			le.PutUint64(dst[8*i:], math.Float64bits(float64(math.Float32frombits(le.Uint32(src[4*i:])))))
 		}
 	default:
 		in, out := from.Bytes(1), to.Bytes(1)

@@ -1,6 +1,8 @@
 package tensor
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"math"
 	"testing"
@@ -18,13 +20,13 @@ func Example() {
 
 func widened(from DType, bits uint64) float64 {
 	var value [1]float64
-	Cast(Bytes(value[:]), F64, le.AppendUint64(nil, bits)[:from.Bytes(1)], from)
+	_ = Cast(Bytes(value[:]), F64, le.AppendUint64(nil, bits)[:from.Bytes(1)], from)
 	return value[0]
 }
 
 func narrowed(to DType, value float64) uint64 {
 	var bits [8]byte
-	Cast(bits[:], to, Bytes([]float64{value}), F64)
+	_ = Cast(bits[:], to, Bytes([]float64{value}), F64)
 	return le.Uint64(bits[:])
 }
 
@@ -80,6 +82,48 @@ func TestFinite(t *testing.T) {
 		}
 		if got != want {
 			t.Errorf("%v has %d patterns that are not finite, want %d", dtype, got, want)
+		}
+	}
+}
+
+func TestCastReportsOverflow(t *testing.T) {
+	for _, test := range []struct {
+		to, from     DType
+		fits, beyond float64
+	}{
+		{F16, F32, 65519, 65520}, {F16, BF16, -65280, -65536}, {F16, F64, 65519.9, 1e300},
+		{BF16, F32, 3.39e38, math.MaxFloat32}, {F32, F64, math.MaxFloat32, 1e39},
+	} {
+		for at := range 37 { // in the vector loop and in its tail
+			values, src, dst := make([]float64, 37), make([]byte, test.from.Bytes(37)), make([]byte, test.to.Bytes(37))
+			values[(at+1)%37], values[(at+2)%37] = math.Inf(-1), math.NaN()
+			for value, want := range map[float64]error{test.fits: nil, test.beyond: ErrOverflow} {
+				values[at] = value
+				if err := errors.Join(Cast(src, test.from, Bytes(values), F64), Cast(dst, test.to, src, test.from)); !errors.Is(err, want) {
+					t.Fatalf("%v %g as %v: got %v, want %v", test.from, value, test.to, err, want)
+				}
+			}
+		}
+	}
+}
+
+func TestVectorCastsMatchScalarOnes(t *testing.T) {
+	var src []byte
+	for high := range uint32(1 << 16) {
+		for _, low := range []uint32{0, 1, 0x0FFF, 0x1000, 0x1001, 0x3000, 0x7FFF, 0x8000, 0x8001} {
+			src = le.AppendUint32(src, high<<16|low)
+		}
+	}
+	for _, pair := range [][2]DType{{F16, F32}, {BF16, F32}, {F32, F16}, {F32, BF16}} {
+		to, from := pair[0], pair[1]
+		width := to.Bytes(1)
+		got, want := make([]byte, len(src)/from.Bytes(1)*width), make([]byte, len(src)/from.Bytes(1)*width)
+		_ = Cast(got, to, src, from) // some overflow
+		castScalars(want, to, src, from)
+		for i := 0; i < len(got); i += width {
+			if a, b := got[i:i+width], want[i:i+width]; !bytes.Equal(a, b) && (!math.IsNaN(to.decode(a)) || !math.IsNaN(to.decode(b))) {
+				t.Fatalf("%v to %v: element %d is %x, want %x", from, to, i/width, a, b)
+			}
 		}
 	}
 }

@@ -124,7 +124,7 @@ func assignScalar(dst reflect.Value, value any) bool {
 			converted = v.Uint64()
 		}
 	case float64:
-		if dst.CanFloat() {
+		if dst.CanFloat() && !dst.OverflowFloat(v) {
 			converted = v
 		}
 	case bool, string:

@@ -2,6 +2,7 @@ package datafile
 
 import (
 	"encoding/binary"
+	"fmt"
 	"io"
 	"slices"
 
@@ -141,8 +142,11 @@ func (f *File) readBatch(r io.ReaderAt, blocks []Block, batch, spare []byte) err
 			return f.damaged(b)
 		}
 		for i := range b.wanted {
-			if i != filled {
-				b.wanted[i].copy(data, b.start)
+			if i == filled {
+				continue
+			}
+			if err := b.wanted[i].copy(data, b.start); err != nil {
+				return fmt.Errorf("cast %q: %w", f.Entries[b.entry].Name, err)
 			}
 		}
 	}

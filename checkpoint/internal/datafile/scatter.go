@@ -114,13 +114,14 @@ func (s *scatter) direct(start, end int) (memory []byte) {
 }
 
 // copy hands out block, which starts at byte start of the entry.
-func (s *scatter) copy(block []byte, start int) {
+func (s *scatter) copy(block []byte, start int) (err error) {
 	s.each(start, start+len(block), func(src, dst, n int) bool {
 		if run := block[src-start:][:n]; s.from == s.to {
 			copy(s.data[dst:], run)
 		} else {
-			tensor.Cast(s.data[dst:], s.to, run, s.from)
+			err = tensor.Cast(s.data[dst:], s.to, run, s.from)
 		}
-		return true
+		return err == nil
 	})
+	return err
 }
