@@ -34,6 +34,9 @@ type CopyOptions struct {
 // metadata. A foreign source becomes step 0 with checkpoint.ReasonImport, which retention spares.
 // After an error out has all of the copy or none of it.
 func Copy(ctx context.Context, source *Source, out string, options CopyOptions) (_ checkpoint.Info, err error) {
+	if err := source.checkConfirmed(); err != nil {
+		return checkpoint.Info{}, err
+	}
 	info := source.Info()
 	save := checkpoint.SaveOptions{Reason: info.Reason, Metadata: source.Metadata(), Metrics: map[string]float64{}}
 	if source.Foreign() {

@@ -26,7 +26,8 @@ type ExportOptions struct {
 	// Optimizer also writes every tensor outside the model, under its stored name, to
 	// optimizer.safetensors.
 	Optimizer bool
-	// DType, if set, is what the model's F16, BF16, F32 and F64 tensors are cast to.
+	// DType, if set, is what the model's F16, BF16, F32 and F64 tensors are cast to. A value that
+	// is too large for it fails the export with tensor.ErrOverflow.
 	DType tensor.DType
 	// FileSize limits the data in one file, though a larger tensor is not cut. Default: DefaultFileSize.
 	FileSize int64
@@ -50,6 +51,9 @@ type Exported struct {
 // An error removes what was written. After a crash the folder does not load: a file's header is
 // written after its data, and config.json and the index come last.
 func Export(ctx context.Context, source *Source, dir string, options ExportOptions) (Exported, error) {
+	if err := source.checkConfirmed(); err != nil {
+		return Exported{}, err
+	}
 	files, done, err := planExport(ctx, source, options)
 	if err != nil {
 		return Exported{}, err

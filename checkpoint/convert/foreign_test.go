@@ -1,12 +1,14 @@
 package convert_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/waypost/waypost/checkpoint"
 	"github.com/waypost/waypost/checkpoint/convert"
 	"github.com/waypost/waypost/checkpoint/internal/safetensors"
 	"github.com/waypost/waypost/checkpoint/tensor"
@@ -51,8 +53,8 @@ func TestForeignFolders(t *testing.T) {
 		"another manifest": {map[string]string{"model.safetensors": a, "manifest.json": "{}"}, "", "a=12"},
 		"Python's JSON":    {map[string]string{"model.safetensors": a, "config.json": `{"limit": [0.0, Infinity]}`}, "", "a=12"},
 		"shards": {map[string]string{
-			"shard-00001-model-00001-of-00001.safetensors": a, "shard-00002-model-00001-of-00001.safetensors": file("a", "6", 2),
-		}, "", "a=126"},
+			"shard-00001-model-00001-of-00001.safetensors": file("a", "123", 0), "shard-00002-model-00001-of-00001.safetensors": file("a", "67", 3),
+		}, "", "a=12367"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			want := map[string]*tensor.Tensor{}
@@ -137,12 +139,58 @@ func TestShardedFolderThatLacksAFile(t *testing.T) {
 	// Nothing tells these from the files of two ranks.
 	delete(cut, shard(3, 1, 2))
 	delete(cut, shard(3, 2, 2))
-	if doubt := open(t, folder(t, cut)).Doubt(); !strings.Contains(doubt, "2 of PyTorch's ranks") {
-		t.Errorf("the doubt is %q", doubt)
+	source := open(t, folder(t, cut))
+	_, copyErr := convert.Copy(t.Context(), source, t.TempDir(), convert.CopyOptions{})
+	_, exportErr := convert.Export(t.Context(), source, t.TempDir(), convert.ExportOptions{})
+	if !errors.Is(copyErr, convert.ErrUnconfirmed) || !errors.Is(exportErr, convert.ErrUnconfirmed) {
+		t.Errorf("got %v and %v, want refusals", copyErr, exportErr)
+	}
+	if err := source.Confirm(3); err == nil || !strings.Contains(err.Error(), "shard-00003-") || source.Confirm(1) == nil {
+		t.Errorf("another number of ranks gave %v", err)
+	}
+	must(t, source.Confirm(2))
+	copyTo(t, source, convert.CopyOptions{})
+	if doubt := open(t, folder(t, embedding)).Doubt(); doubt != "" {
+		t.Errorf("the whole vocabulary is there, yet %s", doubt)
 	}
 	// Two pipeline stages, and ranks that are only replicas, rightly leave files out.
 	open(t, folder(t, map[string]string{shard(1, 1, 2): file("a", "1", 0), shard(2, 2, 2): file("b", "1", 0)}))
 	open(t, folder(t, map[string]string{shard(1, 1, 1): file("a", "1", 0), shard(3, 1, 1): file("a", "1", 1)}))
+}
+
+func TestLostLastRanksNeverPassForWhole(t *testing.T) {
+	for ranks := 2; ranks <= 5; ranks++ {
+		for size := 1; size <= 30; size++ {
+			files, chunk := map[string]string{}, (size+ranks-1)/ranks
+			for rank := range ranks {
+				start := min(rank*chunk, size)
+				files[fmt.Sprintf("shard-%05d-model-00001-of-00001.safetensors", rank+1)] = file("a", strings.Repeat("x", min(chunk, size-start)), start)
+				if doubt := open(t, folder(t, files)).Doubt(); doubt == "" && rank < ranks-1 {
+					t.Errorf("%d of %d ranks pass for all, with %d elements", rank+1, ranks, size)
+				} else if doubt != "" && rank == ranks-1 && size == 29 {
+					t.Errorf("%d ranks: %s", ranks, doubt)
+				}
+			}
+		}
+	}
+}
+
+func TestCastThatOverflowsIsRefused(t *testing.T) {
+	weights := tensor.Bytes([]float32{1, 70000})
+	var header safetensors.Header
+	header.Add("big", tensor.F32, sharding.Whole([]int{2}))
+	head, _ := header.Encode(8)
+	source, dir := open(t, folder(t, map[string]string{"model.safetensors": string(head) + string(weights)})), t.TempDir()
+	_, exportErr := convert.Export(t.Context(), source, dir, convert.ExportOptions{DType: tensor.F16})
+	_, loadErr := source.Load(t.Context(), map[string]any{"big": &tensor.Tensor{DType: tensor.F16}}, checkpoint.LoadOptions{Match: checkpoint.Match{Cast: true}})
+	for _, err := range []error{exportErr, loadErr} {
+		if !errors.Is(err, tensor.ErrOverflow) || !strings.Contains(err.Error(), `"big"`) || !strings.Contains(err.Error(), "70000") {
+			t.Errorf("got %v", err)
+		}
+	}
+	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
+		t.Errorf("the export left %v (%v)", left, err)
+	}
 }
 
 func FuzzOpen(f *testing.F) {

@@ -3,6 +3,7 @@ package convert
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -31,31 +32,77 @@ type rankFiles struct {
 	series map[int]map[int]bool // the ranks that wrote each number
 	pieces map[int]int          // the most parts that a tensor has in each number's files
 	most   int                  // in any
+	closed bool                 // a tensor that is cut over all of these ranks ends at the last
 }
 
-// checkRanks refuses a sharded folder that shows a sign of a missing file. Otherwise it returns
-// what remains in doubt, since a folder without its last rank can look like a smaller model.
-func (s *Source) checkRanks(ctx context.Context) (doubt string, err error) {
-	found, err := findRankFiles(ctx, s.Reader)
+// ErrUnconfirmed refuses to copy or export a sharded folder that may lack its last ranks' files.
+var ErrUnconfirmed = errors.New("it may be incomplete")
+
+// checkRanks refuses a sharded folder that shows a sign of a missing file. A folder without its last
+// rank looks like a smaller model, so one that shows no sign of being whole either is left in doubt.
+func (s *Source) checkRanks(ctx context.Context) error {
+	found, err := s.findRankFiles(ctx)
 	if err != nil || len(found.ranks) == 0 {
-		return "", err
+		return err
 	}
 	if file, why := found.missing(); why != "" {
-		return "", fmt.Errorf("%s is missing: %s; if it was never written, rename the others to begin with anything but shard-", s.store.URL(file.name()), why)
+		return fmt.Errorf("%s is missing: %s; if it was never written, rename the others to begin with anything but shard-", s.store.URL(file.name()), why)
 	}
+	s.last = found.last
 	if err := s.checkVocabulary(); err != nil {
-		next := found.last
-		next.rank++
-		return "", fmt.Errorf("%w; is %s missing?", err, s.store.URL(next.name()))
+		return fmt.Errorf("%w; is %s missing?", err, s.nextRank())
 	}
-	return fmt.Sprintf("%s holds the files of %d of PyTorch's ranks, up to %s. They do not say how many ranks saved: "+
-		"if there were more, tensors are cut short or left out", s.url, len(found.ranks), found.last.name()), nil
+	if !found.closed {
+		s.doubt = fmt.Sprintf("%s holds PyTorch's files up to %s, and nothing in them says how many ranks saved: "+
+			"if there were more than %d, tensors are cut short or left out", s.url, s.last.name(), s.last.rank)
+	}
+	return nil
 }
 
-func findRankFiles(ctx context.Context, r *checkpoint.Reader) (rankFiles, error) {
+func (s *Source) nextRank() string {
+	return s.store.URL(rankFile{s.last.rank + 1, s.last.number, s.last.count}.name())
+}
+
+// Confirm states how many of PyTorch's ranks wrote a sharded folder. If the files agree, that
+// settles the Doubt.
+func (s *Source) Confirm(ranks int) error {
+	switch {
+	case s.last.rank == 0:
+		return fmt.Errorf("%s is not a sharded folder from PyTorch, so it takes no number of ranks", s.url)
+	case ranks > s.last.rank:
+		return fmt.Errorf("%s is missing: the folder has the files of %d ranks, not %d", s.nextRank(), s.last.rank, ranks)
+	case ranks < s.last.rank:
+		return fmt.Errorf("%s has the files of %d ranks, not %d; some may be from an earlier save", s.url, s.last.rank, ranks)
+	}
+	s.doubt = ""
+	return nil
+}
+
+func (s *Source) checkConfirmed() error {
+	if s.doubt != "" {
+		return fmt.Errorf("%w: %s", ErrUnconfirmed, s.doubt)
+	}
+	return nil
+}
+
+// endsShort reports whether parts are cut as torch.chunk cuts for exactly that many ranks: all
+// equal but for a shorter last one, where one more rank would have made them all shorter.
+func endsShort(shape []int, parts []checkpoint.Part) bool {
+	last := parts[len(parts)-1].Box
+	for d, size := range shape {
+		chunk := parts[0].Box.Shape[d]
+		uneven := slices.ContainsFunc(parts[:len(parts)-1], func(p checkpoint.Part) bool { return p.Box.Shape[d] != chunk })
+		if !uneven && last.Shape[d] < chunk && last.Offset[d] == chunk*(len(parts)-1) && size <= (chunk-1)*(len(parts)+1) {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *Source) findRankFiles(ctx context.Context) (rankFiles, error) {
 	found := rankFiles{ranks: map[int]bool{}, series: map[int]map[int]bool{}, pieces: map[int]int{}}
 	numbers := map[string]int{}
-	for _, file := range r.Files() {
+	for _, file := range s.Files() {
 		parts := rankFilePattern.FindStringSubmatch(file.Name)
 		if parts == nil {
 			return rankFiles{}, nil
@@ -69,13 +116,18 @@ func findRankFiles(ctx context.Context, r *checkpoint.Reader) (rankFiles, error)
 		found.ranks[found.last.rank], found.series[found.last.number][found.last.rank] = true, true
 		numbers[file.Name] = found.last.number
 	}
-	for _, name := range r.Tree().Names {
-		parts, err := r.Parts(ctx, name)
+	vocabulary := s.vocabulary()
+	for i, name := range s.Tree().Names {
+		parts, err := s.Parts(ctx, name)
 		if err != nil {
 			return found, err
 		} else if len(parts) > 0 {
 			number := numbers[parts[0].File]
 			found.pieces[number], found.most = max(found.pieces[number], len(parts)), max(found.most, len(parts))
+		}
+		if shape := s.Tree().Tensors[i].Shape; len(parts) > 1 && len(parts) == len(found.ranks) {
+			allRows := isEmbedding(name, shape) && shape[0] == vocabulary && parts[0].Box.Shape[1] == shape[1]
+			found.closed = found.closed || allRows || endsShort(shape, parts)
 		}
 	}
 	return found, nil
@@ -103,18 +155,26 @@ func (f rankFiles) missing() (file rankFile, why string) {
 	return rankFile{}, ""
 }
 
-// checkVocabulary compares the token embedding, which most meshes cut, with the configuration.
-func (s *Source) checkVocabulary() error {
+// vocabulary returns the configuration's vocab_size, or 0.
+func (s *Source) vocabulary() int {
 	var config struct {
 		Vocabulary int `json:"vocab_size"`
 	}
 	_ = json.Unmarshal(s.config, &config) // without one there is nothing to compare
-	state := s.Tree()
+	return config.Vocabulary
+}
+
+func isEmbedding(name string, shape []int) bool {
+	name = strings.TrimPrefix(strings.TrimPrefix(name, "model."), "transformer.")
+	return len(shape) == 2 && (name == "wte.weight" || name == "embed_tokens.weight")
+}
+
+// checkVocabulary compares the token embedding, which most meshes cut, with the configuration.
+func (s *Source) checkVocabulary() error {
+	state, vocabulary := s.Tree(), s.vocabulary()
 	for i, name := range state.Names {
-		embedding := slices.Contains([]string{"wte.weight", "embed_tokens.weight"},
-			strings.TrimPrefix(strings.TrimPrefix(name, "model."), "transformer."))
-		if shape := state.Tensors[i].Shape; embedding && len(shape) == 2 && shape[0] < config.Vocabulary {
-			return fmt.Errorf("%q has %d rows, but %s has vocab_size %d", name, shape[0], configName, config.Vocabulary)
+		if shape := state.Tensors[i].Shape; isEmbedding(name, shape) && shape[0] < vocabulary {
+			return fmt.Errorf("%q has %d rows, but %s has vocab_size %d", name, shape[0], configName, vocabulary)
 		}
 	}
 	return nil

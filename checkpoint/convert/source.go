@@ -34,6 +34,7 @@ type Source struct {
 	url    string
 	store  storage.Store // of a foreign model
 	config []byte
+	last   rankFile // of a sharded folder
 	doubt  string
 }
 
@@ -67,8 +68,8 @@ func Open(ctx context.Context, ref string) (*Source, error) {
 // Foreign reports whether the source is not a checkpoint, and so has no checksums.
 func (s *Source) Foreign() bool { return s.store != nil }
 
-// Doubt says what Open could not check about a foreign model's being complete, for its user to
-// check. It is empty for most sources.
+// Doubt says why a sharded folder may be incomplete, and is empty for most sources. Copy and Export
+// refuse a source in doubt, with ErrUnconfirmed, until [Source.Confirm] settles it.
 func (s *Source) Doubt() string { return s.doubt }
 
 // Info describes the source. A foreign one has only a URL and a size.
@@ -131,7 +132,7 @@ func openForeign(ctx context.Context, dir, name string, find finder) (s *Source,
 		}
 	}
 	s = &Source{Reader: r, url: store.URL(name), store: store, config: config}
-	if s.doubt, err = s.checkRanks(ctx); err != nil {
+	if err := s.checkRanks(ctx); err != nil {
 		r.Close()
 		return nil, err
 	}

@@ -74,6 +74,29 @@ func (c *call) warnf(format string, args ...any) {
 	c.cmd.PrintErrf("waypost: "+format+"\n", args...)
 }
 
+// ranksFlag adds --ranks to a command that calls openWhole.
+func ranksFlag(cmd *cobra.Command) *uint32 {
+	return cmd.Flags().Uint32("ranks", 0, "confirm that `N` ranks wrote a sharded folder from PyTorch")
+}
+
+// openWhole is open for the commands that make something of a source, which refuse one in doubt.
+func (c *call) openWhole(ctx context.Context, ref string, ranks uint32) (*convert.Source, error) {
+	source, err := convert.Open(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	if c.warnPassed(source.Reader); ranks > 0 {
+		err = source.Confirm(int(ranks))
+	} else if source.Doubt() != "" {
+		err = fmt.Errorf("%s. Give the number of ranks that saved, as --ranks N", source.Doubt())
+	}
+	if err != nil {
+		source.Close()
+		return nil, err
+	}
+	return source, nil
+}
+
 // open opens a checkpoint or a foreign model.
 func (c *call) open(ctx context.Context, ref string) (*convert.Source, error) {
 	source, err := convert.Open(ctx, ref)
@@ -88,7 +111,7 @@ func (c *call) open(ctx context.Context, ref string) (*convert.Source, error) {
 
 func (c *call) warnPassed(r *checkpoint.Reader) {
 	for _, url := range r.Passed() {
-		c.warnf("using step %d, since %s is missing: a newer save is under way, died, or lost that file", r.Info().Step, url)
+		c.warnf("using step %d, since %s is missing: a newer save is under way or died", r.Info().Step, url)
 	}
 }
 
@@ -96,7 +119,7 @@ func (c *call) warnPassed(r *checkpoint.Reader) {
 func (c *call) list(ctx context.Context, out string) ([]checkpoint.Info, error) {
 	infos, missing, err := checkpoint.Survey(ctx, out)
 	for _, url := range missing {
-		c.warnf("%s is missing: that save is under way, died, or lost the file", url)
+		c.warnf("%s is missing: that save is under way or died", url)
 	}
 	return infos, err
 }

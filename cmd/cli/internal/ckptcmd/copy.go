@@ -20,7 +20,8 @@ func importCommand() *cobra.Command {
 		Long: `Make a checkpoint from a safetensors file, a Hugging Face folder with or without an index, or a
 sharded folder from PyTorch's HuggingFaceStorageWriter. Names and config.json are kept.
 
-The checkpoint is step 0, and retention never deletes it. Pickle files are refused.`,
+The checkpoint is step 0, and retention never deletes it. Pickle files are refused, and so is
+a sharded folder that does not show that it is whole, unless --ranks confirms it.`,
 		Example: "  waypost ckpt import gpt2 base\n  waypost ckpt import model.safetensors gs://bucket/base --mesh fsdp=4",
 		Args:    ui.Args("PATH", "OUT"),
 	})
@@ -45,8 +46,9 @@ func copying(importing bool, cmd *cobra.Command) *cobra.Command {
 	})
 	cmd.Flags().BoolVar(&options.Compress, "compress", false, "compress without loss, in files that only waypost reads")
 	cmd.Flags().BoolVar(&options.Append, "append", false, "allow an OUT that has checkpoints; this one becomes its latest")
+	ranks := ranksFlag(cmd)
 	return withRun(cmd, func(ctx context.Context, c *call) error {
-		source, err := c.open(ctx, c.args[0])
+		source, err := c.openWhole(ctx, c.args[0], *ranks)
 		if importing && errors.Is(err, checkpoint.ErrNotFound) {
 			return fmt.Errorf("nothing to import: %s is neither a safetensors file nor a folder of them (%w)", c.args[0], err)
 		} else if err != nil {

@@ -47,8 +47,9 @@ DIR, a folder or gs://bucket/prefix, may hold other files but no weights. Nothin
 		options.FileSize = int64(min(bytes, math.MaxInt64))
 		return nil
 	})
+	ranks := ranksFlag(cmd)
 	return withRun(cmd, func(ctx context.Context, c *call) error {
-		source, err := c.open(ctx, c.args[0])
+		source, err := c.openWhole(ctx, c.args[0], *ranks)
 		if err != nil {
 			return err
 		}
