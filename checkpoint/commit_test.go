@@ -242,7 +242,7 @@ func TestACheckpointIsNoOutput(t *testing.T) {
 	flip(t, filepath.Join(best, "manifest.json"), 50)
 	for _, folder := range []string{url, best} {
 		fails(t, nil, "it is one checkpoint", errorOf(checkpoint.NewManager(ctx, folder, checkpoint.Options{})))
-		if files := glob(t, folder, "*"); len(files) != 2 {
+		if files := glob(t, folder, "*"); len(files) != 3 {
 			t.Errorf("it now holds %v", files)
 		}
 	}

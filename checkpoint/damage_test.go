@@ -180,3 +180,59 @@ func TestVerifyRecordsDamageAndRepair(t *testing.T) {
 		t.Errorf("opened %+v", info)
 	}
 }
+
+func TestLostManifestIsDamage(t *testing.T) {
+	disk := newDisk(t)
+	j := startJob(t, disk, 2, keepOne)
+	ok(t, j.save(1)...)
+	j.close()
+	name := glob(t, disk.Dir(), "step-*", "manifest.json")[0]
+	contents := readFile(t, name)
+	ok(t, os.Remove(name), os.RemoveAll(filepath.Join(disk.Dir(), ".waypost")))
+
+	j = startJob(t, disk, 2, keepOne)
+	fails(t, checkpoint.ErrDamaged, name, j.tryRestore(checkpoint.RestoreOptions{})...)
+	fails(t, checkpoint.ErrDamaged, name, errorOf(j.managers[0].Latest(ctx)), verify(disk.Dir()))
+	fails(t, checkpoint.ErrNotRestored, "", j.save(1)...)
+	j.close()
+
+	// Nothing collects its data, so the manifest can be put back.
+	j = startJob(t, disk, 2, checkpoint.Options{Keep: keepOne.Keep, StartOver: true})
+	ok(t, j.save(2)...)
+	ok(t, j.save(3)...)
+	j.close()
+	ok(t, errorOf(checkpoint.GC(ctx, disk.Dir(), keepOne.Keep, false)))
+	if info := listed(t, disk.Dir())[0]; info.Step != 1 || !strings.Contains(info.Problem, name) {
+		t.Errorf("listed %+v", info)
+	}
+	ok(t, os.WriteFile(name, contents, 0o666), verify(disk.Dir()+"@1"), os.Remove(name))
+	ok(t, errorOf(checkpoint.Remove(ctx, disk.Dir()+"@1")))
+	if folders := glob(t, disk.Dir(), "step-*"); len(folders) != 1 {
+		t.Errorf("folders left: %v", folders)
+	}
+}
+
+func TestRemoveAtEachCallOfASaveLeavesNoDamage(t *testing.T) {
+	t.Parallel()
+	for n, reached := 1, true; reached; n++ {
+		disk := newDisk(t)
+		j := startJob(t, disk, 1, checkpoint.Options{})
+		hold, frozen, wake := storagetest.Hold(func(op storagetest.Op) bool { return op.N == n })
+		j.stores[0].Inject(hold)
+		pending := j.begin(t, 1)[0]
+		select {
+		case <-frozen:
+		case <-pending.Done():
+			reached = false
+		}
+		_, err := checkpoint.Remove(ctx, disk.Dir()+"@1")
+		wake()
+		if <-pending.Done(); err == nil {
+			hasSteps(t, disk.Dir())
+		} else {
+			fails(t, checkpoint.ErrNotFound, "", err)
+			ok(t, verify(disk.Dir()))
+		}
+		j.close()
+	}
+}

@@ -52,7 +52,8 @@ func List(ctx context.Context, out string) ([]Info, error) {
 }
 
 // Survey is List, and also returns the URLs of the manifests that folders in out lack. Each such
-// folder is a save in progress, a save that died, or a checkpoint that has lost its manifest.
+// folder is a save in progress or one that died. A checkpoint that has lost its manifest is not among
+// them: it is listed, with a Problem.
 func Survey(ctx context.Context, out string) (infos []Info, missing []string, err error) {
 	store, err := storage.Open(ctx, out)
 	if err != nil {
@@ -72,7 +73,11 @@ func Survey(ctx context.Context, out string) (infos []Info, missing []string, er
 }
 
 func list(ctx context.Context, dir outdir.Dir) (infos []Info, missing []string, err error) {
-	c, err := scan(ctx, dir, nil)
+	attempts, err := dir.Attempts(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	c, err := scan(ctx, dir, attempts, nil)
 	infos = []Info{}
 	for _, e := range c.entries {
 		infos = append(infos, e.Info)
@@ -98,14 +103,18 @@ type contents struct {
 	marks      []outdir.Mark
 }
 
-// scan reads an output. Manifests never change, so those in known are not read again.
-func scan(ctx context.Context, dir outdir.Dir, known map[outdir.Attempt]Info) (c contents, err error) {
-	attempts, err := dir.Attempts(ctx)
-	if err != nil {
-		return c, err
+// scanners is how many manifests are read at once. A bucket's are each a round trip away.
+func scanners(dir outdir.Dir) int {
+	if storage.IsLocal(dir.URL("")) {
+		return 32
 	}
+	return 96
+}
+
+// scan reads the manifests of attempts, but for those in known, and then the marks.
+func scan(ctx context.Context, dir outdir.Dir, attempts []outdir.Attempt, known map[outdir.Attempt]Info) (c contents, err error) {
 	entries := make([]entry, len(attempts))
-	err = parallel.Each(ctx, 32, len(attempts), func(ctx context.Context, i int) (err error) {
+	err = parallel.Each(ctx, scanners(dir), len(attempts), func(ctx context.Context, i int) (err error) {
 		if info, ok := known[attempts[i]]; ok {
 			entries[i] = entry{Info: info, attempt: attempts[i]}
 		} else {
@@ -119,12 +128,7 @@ func scan(ctx context.Context, dir outdir.Dir, known map[outdir.Attempt]Info) (c
 	if c.marks, err = dir.Marks(ctx); err != nil {
 		return c, err
 	}
-	marked := map[outdir.Attempt][]outdir.Kind{}
-	for _, mark := range c.marks {
-		if !mark.Expired {
-			marked[mark.Attempt] = append(marked[mark.Attempt], mark.Kind)
-		}
-	}
+	marked := outdir.Live(c.marks)
 	for i, e := range entries {
 		kinds := marked[attempts[i]]
 		if e.URL == "" && !slices.Contains(kinds, outdir.Pinned) {
@@ -139,20 +143,23 @@ func scan(ctx context.Context, dir outdir.Dir, known map[outdir.Attempt]Info) (c
 	return c, nil
 }
 
-// lostEntry describes a checkpoint that has lost its manifest. Its pin shows that it once had one.
+// lostEntry describes a checkpoint that has lost its manifest. Its trace or a pin shows that it had one.
 func lostEntry(dir outdir.Dir, attempt outdir.Attempt) entry {
 	info := newInfo(dir.URL(attempt.Folder()), attempt, manifest.Summary{Step: attempt.Step})
-	info.Problem = manifest.Damaged(dir.URL(attempt.Manifest()), "it is missing").Error()
+	info.Problem = lostManifest(dir, attempt).Error()
 	return entry{Info: info, attempt: attempt, unreadable: true}
 }
 
-// readEntry returns the zero entry if the attempt has no manifest.
+// readEntry returns the zero entry if the attempt has not committed.
 func readEntry(ctx context.Context, dir outdir.Dir, folder string, attempt outdir.Attempt) (entry, error) {
 	summary, err := dir.Summary(ctx, folder)
 	e := entry{Info: newInfo(dir.URL(folder), attempt, summary), attempt: attempt}
 	switch {
 	case errors.Is(err, storage.ErrNotExist):
-		return entry{}, nil
+		if lost, err := dir.Lost(ctx, attempt); !lost {
+			return entry{}, err
+		}
+		return lostEntry(dir, attempt), nil
 	case errors.Is(err, ErrDamaged), errors.Is(err, ErrNewer):
 		e.Step, e.Problem, e.unreadable = attempt.Step, err.Error(), true
 		return e, nil

@@ -55,12 +55,12 @@ func Unpin(ctx context.Context, ref string) (Info, error) {
 // Files that a save did not write stay.
 func Remove(ctx context.Context, ref string) (Info, error) {
 	return maintain(ctx, ref, func(dir outdir.Dir, e *entry) error {
-		switch held, err := dir.Retire(ctx, e.attempt, func() error { return nil }); {
+		switch fates, err := dir.Retire(ctx, []outdir.Attempt{e.attempt}, func() error { return nil }); {
 		case err != nil:
 			return err
-		case held == outdir.Pinned:
+		case fates[0] == outdir.Pinned:
 			return fmt.Errorf("%w: it is pinned; unpin it first", ErrProtected)
-		case held == outdir.Reading:
+		case fates[0] == outdir.Reading:
 			return fmt.Errorf("%w: it is being read; a dead reader's mark expires within %v", ErrProtected, outdir.ReadLease)
 		}
 		return dir.Unmark(ctx, e.attempt, outdir.Damaged)
@@ -97,7 +97,9 @@ func maintain(ctx context.Context, ref string, change func(outdir.Dir, *entry) e
 }
 
 // GC deletes from out the leftovers of saves that never committed, and the checkpoints that keep
-// does not keep. It fails with ErrBusy while a job writes there. A dry run deletes nothing.
+// does not keep. It fails with ErrBusy while a job writes there.
+//
+// A dry run changes nothing, and works beside a job. Its leftovers then include any save under way.
 func GC(ctx context.Context, out string, keep Keep, dryRun bool) (_ Swept, err error) {
 	if err := keep.Validate(); err != nil {
 		return Swept{}, err
@@ -108,17 +110,20 @@ func GC(ctx context.Context, out string, keep Keep, dryRun bool) (_ Swept, err e
 	}
 	defer store.Close()
 	dir := outdir.Dir{Store: store}
-	if attempts, err := dir.Attempts(ctx); err != nil {
+	attempts, err := dir.Attempts(ctx)
+	if err != nil {
 		return Swept{}, err
 	} else if len(attempts) == 0 {
 		return Swept{}, fmt.Errorf("%w in %s", ErrNotFound, dir.URL(""))
+	}
+	s := newSweeper(dir, keep, slog.Default())
+	if s.dryRun = dryRun; dryRun {
+		return s.sweep(ctx, nil, nil)
 	}
 	lock, err := dir.Lock(ctx, fmt.Sprintf("garbage collection in process %d", os.Getpid()))
 	if err != nil {
 		return Swept{}, err
 	}
 	defer func() { err = errors.Join(err, lock.Release()) }()
-	s := newSweeper(dir, keep, slog.Default())
-	s.dryRun = dryRun
-	return s.sweep(ctx, func(outdir.Attempt) bool { return true }, lock.Err)
+	return s.sweep(ctx, nil, lock.Err)
 }

@@ -167,17 +167,17 @@ func (m *Manager) claim(ctx context.Context, meshes []string) (_ *generation, er
 		}
 		m.lock = lock
 	}
-	var g generation
-	if g.Epoch, err = m.dir.Claim(ctx); err != nil {
-		return nil, err
-	}
-	attempts, err := m.dir.Attempts(ctx)
+	epoch, attempts, err := m.dir.Claim(ctx)
 	if err != nil {
 		return nil, err
 	}
 	newest, err := m.dir.Newest(ctx, attempts)
-	g.Occupied = newest >= 0
-	return &g, err
+	if err == nil && newest < 0 { // the writer before may have committed its first until it was fenced
+		if attempts, err = m.dir.Attempts(ctx); err == nil {
+			newest, err = m.dir.Newest(ctx, attempts)
+		}
+	}
+	return &generation{Epoch: epoch, Occupied: newest >= 0}, err
 }
 
 func (m *Manager) checkShared(ctx context.Context, host int, epoch outdir.Epoch) error {

@@ -91,9 +91,7 @@ func (k Keep) Validate() error {
 
 func (k Keep) all() bool { return k.Last == 0 && k.Every == 0 && k.Best == 0 }
 
-func (k Keep) forever(e *entry) bool {
-	return e.Reason == ReasonImport || k.Every > 0 && e.Step%k.Every == 0
-}
+func (k Keep) multiple(step int64) bool { return k.Every > 0 && step%k.Every == 0 }
 
 // expired returns the entries to delete, and the ones whose soundness that relies on.
 func (k Keep) expired(entries []entry) (expired []entry, anchors []*entry) {
@@ -118,7 +116,7 @@ func (k Keep) expired(entries []entry) (expired []entry, anchors []*entry) {
 	// A damaged checkpoint stays for inspection until all that are kept as the last ones are newer.
 	for i := 0; &entries[i] != last[len(last)-1]; i++ {
 		e := &entries[i]
-		spared := e.Pinned || e.reading || e.unreadable || k.forever(e) || e.Step > sound[0].Step
+		spared := e.Pinned || e.reading || e.unreadable || e.Reason == ReasonImport || k.multiple(e.Step) || e.Step > sound[0].Step
 		if !kept[e] && !spared {
 			expired = append(expired, *e)
 		}

@@ -75,6 +75,13 @@ func OpenSafetensors(ctx context.Context, store storage.Store, names ...string) 
 
 func (p *place) open(ctx context.Context) (*Reader, error) {
 	set, err := load.Open(ctx, p.dir, p.folder)
+	if errors.Is(err, storage.ErrNotExist) {
+		if lost, unknown := p.dir.Lost(ctx, p.attempt); lost {
+			err = lostManifest(p.dir, p.attempt)
+		} else if unknown != nil {
+			err = unknown
+		}
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -118,7 +125,7 @@ func (r *Reader) Info() Info { return r.info }
 func (r *Reader) Metadata() map[string]string { return maps.Clone(r.set.Metadata) }
 
 // Passed returns the URLs of the manifests that newer folders in OUT lack. Each such folder is a
-// save in progress, a save that died, or a checkpoint that has lost its manifest.
+// save in progress or one that died.
 func (r *Reader) Passed() []string { return r.passed }
 
 // Tree returns the saved state, taken apart, with tensors that hold no data. It must not be changed.

@@ -123,3 +123,7 @@ func missingManifest(url string, err error) error {
 	}
 	return err
 }
+
+func lostManifest(dir outdir.Dir, attempt outdir.Attempt) error {
+	return manifest.Damaged(dir.URL(attempt.Manifest()), "it is missing, though the save was committed")
+}

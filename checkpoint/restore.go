@@ -116,8 +116,7 @@ func (r *restore) next(ctx context.Context) (*outdir.Attempt, error) {
 	}
 	for _, attempt := range slices.Backward(r.remaining[i+1:]) {
 		r.passed = append(r.passed, r.dir.URL(attempt.Manifest()))
-		r.options.Logger.Warn("passing over a save that did not finish, or has lost its manifest",
-			"step", attempt.Step, "missing", r.dir.URL(attempt.Manifest()))
+		r.options.Logger.Warn("passing over a save that did not finish", "step", attempt.Step, "missing", r.dir.URL(attempt.Manifest()))
 	}
 	if i < 0 {
 		return nil, nil

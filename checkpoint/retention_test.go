@@ -16,6 +16,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/waypost/waypost/checkpoint"
+	"github.com/waypost/waypost/checkpoint/internal/manifest"
+	"github.com/waypost/waypost/checkpoint/internal/outdir"
 	"github.com/waypost/waypost/checkpoint/tensor"
 	"github.com/waypost/waypost/storage/storagetest"
 )
@@ -235,7 +237,7 @@ func TestRemoveAndGC(t *testing.T) {
 
 	infos := listed(t, out)
 	deadReader := filepath.Join(out, ".waypost", "marks", filepath.Base(infos[1].URL)+".reading.1000.TOKEN")
-	ok(t, os.WriteFile(deadReader, nil, 0o666), os.Remove(filepath.Join(infos[3].URL, "manifest.json")))
+	ok(t, os.WriteFile(deadReader, nil, 0o666), os.Remove(filepath.Join(infos[3].URL, "manifest.json")), os.Remove(filepath.Join(infos[3].URL, "committed")))
 	for _, dryRun := range []bool{true, false} {
 		hasSteps(t, out, 0, 2, 3)
 		swept, err := checkpoint.GC(ctx, out, keepOne.Keep, dryRun)
@@ -313,7 +315,7 @@ func TestPinnedDataOutlivesItsManifest(t *testing.T) {
 	ok(t, j.save(1)...)
 	pinned, err := checkpoint.Pin(ctx, disk.Dir())
 	name, aside := filepath.Join(pinned.URL, "manifest.json"), filepath.Join(disk.Dir(), "aside")
-	ok(t, err, os.Rename(name, aside))
+	ok(t, err, os.Remove(filepath.Join(pinned.URL, "committed")), os.Rename(name, aside))
 	ok(t, j.save(2)...)
 	if info := listed(t, disk.Dir())[0]; !info.Pinned || !strings.Contains(info.Problem, name) {
 		t.Errorf("listed %+v", info)
@@ -334,4 +336,67 @@ func TestLinkedCheckpointIsRestoredAndOnlyUnlinked(t *testing.T) {
 	ok(t, j.save(2)...)
 	hasSteps(t, disk.Dir(), 2)
 	ok(t, verify(target))
+}
+
+func TestDryRunBesideAJob(t *testing.T) {
+	disk := newDisk(t)
+	j := startJob(t, disk, 1, checkpoint.Options{})
+	ok(t, j.save(1)...)
+	ok(t, j.save(2)...)
+	swept, err := checkpoint.GC(ctx, disk.Dir(), keepOne.Keep, true)
+	if ok(t, err); len(swept.Checkpoints) != 1 || swept.Checkpoints[0].Step != 1 {
+		t.Errorf("would sweep %+v", swept)
+	}
+	ok(t, j.save(3)...)
+	hasSteps(t, disk.Dir(), 1, 2, 3)
+}
+
+// crowded returns an output with copies of one checkpoint as steps 1 to count, followed by dead saves.
+func crowded(t *testing.T, count, dead int64) *storagetest.Disk {
+	disk, original := newDisk(t), listed(t, saveAlone(t, stateAt(1, 1, 0), checkpoint.Options{}))[0].URL
+	m, err := manifest.Decode("", readFile(t, filepath.Join(original, manifest.Name)))
+	ok(t, err)
+	for m.Step = 1; m.Step <= count+dead; m.Step++ {
+		folder := filepath.Join(disk.Dir(), outdir.Attempt{Step: m.Step, Epoch: 1, Sequence: m.Step}.Folder())
+		data, err := m.Encode()
+		ok(t, err, os.MkdirAll(folder, 0o777), os.Link(filepath.Join(original, m.Files[0].Name), filepath.Join(folder, m.Files[0].Name)))
+		if m.Step <= count {
+			ok(t, os.WriteFile(filepath.Join(folder, manifest.Name), data, 0o666))
+		}
+	}
+	return disk
+}
+
+func TestSaveDoesNotReadEveryOldManifest(t *testing.T) {
+	t.Parallel()
+	for keep, fromSave := range map[checkpoint.Keep]int64{{}: 0, {Last: 2, Every: 1}: 0, {Last: 500}: 1, {Every: 1, Best: 1, Metric: "loss"}: 1} {
+		disk := crowded(t, 500, 0)
+		j := startJob(t, disk, 1, checkpoint.Options{Keep: keep, StartOver: true})
+		for i := range int64(2) {
+			j.stores[0].Inject(nil)
+			if ok(t, j.save(501+i)...); i >= fromSave && j.stores[0].Count() > 300 {
+				t.Errorf("%+v: save %d made %d calls", keep, i, j.stores[0].Count())
+			}
+		}
+		if got, want := len(listed(t, disk.Dir())), map[bool]int{true: 500, false: 502}[keep.Last == 500]; got != want {
+			t.Errorf("%+v left %d checkpoints, want %d", keep, got, want)
+		}
+	}
+}
+
+func TestLongRunOfDeadSavesIsCollected(t *testing.T) {
+	t.Parallel()
+	disk := crowded(t, 70, 100)
+	ok(t, startJob(t, disk, 1, checkpoint.Options{StartOver: true}).save(200)...)
+	if folders := glob(t, disk.Dir(), "step-*"); len(folders) != 71 {
+		t.Errorf("%d folders are left, want 71", len(folders))
+	}
+}
+
+func TestSeveralBatchesAreRetired(t *testing.T) {
+	t.Parallel()
+	disk := crowded(t, 150, 0)
+	ok(t, errorOf(checkpoint.Pin(ctx, disk.Dir()+"@70")))
+	ok(t, startJob(t, disk, 1, checkpoint.Options{Keep: checkpoint.Keep{Last: 2, Every: 60}, StartOver: true}).save(151)...)
+	hasSteps(t, disk.Dir(), 60, 70, 120, 150, 151)
 }

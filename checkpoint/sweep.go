@@ -7,8 +7,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/waypost/waypost/checkpoint/internal/load"
 	"github.com/waypost/waypost/checkpoint/internal/outdir"
+	"github.com/waypost/waypost/checkpoint/internal/parallel"
+	"github.com/waypost/waypost/storage"
 )
 
 // Swept lists what was deleted.
@@ -18,7 +19,11 @@ type Swept struct {
 	Leftovers []string `json:"leftovers"`
 }
 
-// sweeper deletes from an output whose lock is held.
+// recent is how many of the newest attempts every sweep reads. What it knows of older ones may come
+// from an earlier sweep or from their names, so that a save does not slow down as they pile up.
+const recent = 64
+
+// sweeper deletes from an output whose lock is held, or only looks in a dry run.
 type sweeper struct {
 	dir    outdir.Dir
 	keep   Keep
@@ -26,7 +31,7 @@ type sweeper struct {
 	dryRun bool
 
 	mu     sync.Mutex
-	known  map[outdir.Attempt]Info // old ones that stay for good, which would make each sweep slower
+	known  map[outdir.Attempt]Info // from the last sweep
 	sound  map[outdir.Attempt]bool // verified, or just written
 	clean  outdir.Attempt          // the last commit after which nothing was left to delete
 	warned bool
@@ -42,8 +47,7 @@ func (s *sweeper) afterCommit(ctx context.Context, committed outdir.Attempt, epo
 	defer s.mu.Unlock()
 	if !s.keep.all() || s.clean.Epoch != committed.Epoch || s.clean.Sequence != committed.Sequence-1 {
 		s.sound[committed] = true
-		swept, err = s.sweep(ctx, func(a outdir.Attempt) bool { return a.Compare(committed) <= 0 },
-			func() error { return s.dir.Check(ctx, epoch) })
+		swept, err = s.sweep(ctx, &committed, func() error { return s.dir.Check(ctx, epoch) })
 		delete(s.sound, committed) // by the next sweep it has had time to decay
 	}
 	if err == nil && s.clean.Epoch != committed.Epoch {
@@ -55,45 +59,111 @@ func (s *sweeper) afterCommit(ctx context.Context, committed outdir.Attempt, epo
 	return swept, err
 }
 
-// sweep deletes expired checkpoints, leftovers and stale marks among the attempts in view.
-// It asks allowed before each deletion.
-func (s *sweeper) sweep(ctx context.Context, inView func(outdir.Attempt) bool, allowed func() error) (Swept, error) {
+// sweep deletes expired checkpoints, leftovers and stale marks, up to the attempt just committed if
+// there is one. It asks allowed before each batch of deletions.
+func (s *sweeper) sweep(ctx context.Context, committed *outdir.Attempt, allowed func() error) (Swept, error) {
 	swept := Swept{Checkpoints: []Info{}, Leftovers: []string{}}
-	c, expired, err := s.choose(ctx, inView)
+	later := func(a outdir.Attempt) bool { return committed != nil && a.Compare(*committed) > 0 }
+	attempts, err := s.dir.Attempts(ctx)
+	if err != nil {
+		return swept, err
+	}
+	c, err := s.survey(ctx, slices.DeleteFunc(attempts, later), committed == nil)
+	if err != nil {
+		return swept, err
+	}
+	expired, err := s.choose(ctx, c.entries)
 	if err != nil {
 		return swept, err
 	}
 	s.checkMetric(c.entries, expired)
-	remove := func(attempt outdir.Attempt) (bool, error) {
-		if err := allowed(); err != nil || s.dryRun {
-			return s.dryRun, err
-		}
-		return s.dir.Remove(ctx, attempt)
-	}
-	for _, e := range expired {
-		if !s.dryRun {
-			if held, err := s.dir.Retire(ctx, e.attempt, allowed); err != nil {
-				return swept, err
-			} else if held != "" {
-				continue
-			}
-		}
-		swept.Checkpoints = append(swept.Checkpoints, e.Info)
-	}
-	for _, attempt := range c.unfinished {
-		if removed, err := remove(attempt); err != nil {
+	for batch := range slices.Chunk(expired, outdir.Batch) {
+		retired, err := s.retire(ctx, batch, allowed)
+		if swept.Checkpoints = append(swept.Checkpoints, retired...); err != nil {
 			return swept, err
-		} else if removed {
-			swept.Leftovers = append(swept.Leftovers, s.dir.URL(attempt.Folder()))
+		}
+	}
+	for batch := range slices.Chunk(c.unfinished, outdir.Batch) {
+		collected, err := s.collect(ctx, batch, allowed)
+		if swept.Leftovers = append(swept.Leftovers, collected...); err != nil {
+			return swept, err
 		}
 	}
 	for _, mark := range c.marks {
 		stale := mark.Expired || mark.Kind == outdir.Deleting || c.find(mark.Attempt) == nil
-		if !s.dryRun && inView(mark.Attempt) && stale {
+		if !s.dryRun && !later(mark.Attempt) && stale {
 			err = errors.Join(err, s.dir.Delete(ctx, mark.Name))
 		}
 	}
 	return swept, err
+}
+
+// survey scans attempts. Unless it is to be thorough, it skips the old ones that it has read before,
+// and those that the rules keep whatever their manifests say.
+func (s *sweeper) survey(ctx context.Context, attempts []outdir.Attempt, thorough bool) (contents, error) {
+	skipped := map[outdir.Attempt]Info{}
+	for i := 0; i < len(attempts)-recent && !thorough; i++ {
+		a := attempts[i]
+		stays := s.keep.all() || s.keep.Best == 0 && s.keep.multiple(a.Step) && i < len(attempts)-recent-s.keep.Last
+		if info, known := s.known[a]; known {
+			skipped[a] = info
+		} else if stays {
+			skipped[a] = Info{Step: a.Step, URL: s.dir.URL(a.Folder())}
+		}
+	}
+	c, err := scan(ctx, s.dir, attempts, skipped)
+	if err == nil && len(skipped) > 0 && len(c.unfinished) >= recent/2 {
+		return s.survey(ctx, attempts, true) // so long a run of dead saves may reach further back
+	}
+	var read []*entry
+	s.known = make(map[outdir.Attempt]Info, len(c.entries))
+	for i := range c.entries {
+		if e := &c.entries[i]; e.Problem == "" && !e.Time.IsZero() {
+			read, s.known[e.attempt] = append(read, e), e.Info
+		}
+	}
+	for _, e := range s.keep.best(read) {
+		delete(s.known, e.attempt) // others are deleted in its favour
+	}
+	return c, err
+}
+
+// retire deletes a batch of checkpoints, but for those that have been pinned or opened meanwhile.
+func (s *sweeper) retire(ctx context.Context, batch []entry, allowed func() error) (retired []Info, err error) {
+	attempts, fates := make([]outdir.Attempt, len(batch)), slices.Repeat([]outdir.Kind{outdir.Deleting}, len(batch))
+	for i, e := range batch {
+		attempts[i] = e.attempt
+	}
+	if !s.dryRun {
+		fates, err = s.dir.Retire(ctx, attempts, allowed)
+	}
+	for i, fate := range fates {
+		if fate == outdir.Deleting {
+			retired = append(retired, batch[i].Info)
+		}
+	}
+	return retired, err
+}
+
+// collect deletes a batch of leftovers, and returns the URLs of those that held anything of a save.
+func (s *sweeper) collect(ctx context.Context, batch []outdir.Attempt, allowed func() error) (urls []string, err error) {
+	removed := slices.Repeat([]bool{s.dryRun}, len(batch))
+	if !s.dryRun {
+		if err := allowed(); err != nil {
+			return nil, err
+		}
+		err = parallel.Each(ctx, len(batch), len(batch), func(ctx context.Context, i int) error {
+			found, err := s.dir.Remove(ctx, batch[i])
+			removed[i] = found && err == nil
+			return err
+		})
+	}
+	for i, attempt := range batch {
+		if removed[i] {
+			urls = append(urls, s.dir.URL(attempt.Folder()))
+		}
+	}
+	return urls, err
 }
 
 // checkMetric warns, once, of deleting by a metric that no checkpoint has: it may be misspelt.
@@ -106,48 +176,34 @@ func (s *sweeper) checkMetric(entries, expired []entry) {
 }
 
 // choose applies the rules, after making sure that what they leave can be restored.
-func (s *sweeper) choose(ctx context.Context, inView func(outdir.Attempt) bool) (contents, []entry, error) {
-	damaged := map[outdir.Attempt]bool{}
+func (s *sweeper) choose(ctx context.Context, entries []entry) ([]entry, error) {
 	for {
-		c, err := scan(ctx, s.dir, s.known)
-		if err != nil {
-			return c, nil, err
-		}
-		c.entries = slices.DeleteFunc(c.entries, func(e entry) bool { return !inView(e.attempt) })
-		c.unfinished = slices.DeleteFunc(c.unfinished, func(a outdir.Attempt) bool { return !inView(a) })
-		s.known = make(map[outdir.Attempt]Info, len(c.entries))
-		for i, e := range c.entries {
-			if damaged[e.attempt] {
-				c.entries[i].Problem = "it is damaged"
-			} else if e.Problem == "" && s.keep.forever(&e) && i < len(c.entries)-s.keep.Last {
-				s.known[e.attempt] = e.Info
-			}
-		}
-		expired, anchors := s.keep.expired(c.entries)
+		expired, anchors := s.keep.expired(entries)
 		i := slices.IndexFunc(anchors, func(e *entry) bool { return !s.sound[e.attempt] })
 		if len(expired) == 0 || i < 0 {
-			return c, expired, nil
+			return expired, nil
 		}
-		// Verifying takes a while, so the marks are read again afterwards.
-		attempt := anchors[i].attempt
-		if err := s.verify(ctx, attempt); errors.Is(err, ErrDamaged) {
-			damaged[attempt] = true
-			s.markDamaged(ctx, attempt, err)
-		} else if err != nil {
-			return c, nil, err
-		} else {
-			s.sound[attempt] = true
+		switch e, err := anchors[i], s.verify(ctx, anchors[i].attempt); {
+		case err == nil:
+			s.sound[e.attempt] = true
+		case errors.Is(err, ErrDamaged):
+			e.Problem = "it is damaged"
+			s.markDamaged(ctx, e.attempt, err)
+		case errors.Is(err, ErrRemoved), errors.Is(err, storage.ErrNotExist):
+			e.Problem, e.unreadable = "it has been deleted", true
+		default:
+			return nil, err
 		}
 	}
 }
 
 func (s *sweeper) verify(ctx context.Context, attempt outdir.Attempt) error {
-	set, err := load.Open(ctx, s.dir, attempt.Folder())
+	r, err := placeOf(s.dir, attempt).open(ctx)
 	if err != nil {
-		return missingManifest(s.dir.URL(attempt.Manifest()), err)
+		return err
 	}
-	defer set.Close()
-	return set.Verify(ctx, nil)
+	defer r.Close()
+	return r.Verify(ctx, nil)
 }
 
 // markDamaged reports damage, and records it so that retention never relies on that checkpoint.

@@ -76,6 +76,7 @@ func (s *save) run(ctx context.Context, problem error) {
 	if err == nil {
 		s.history.record(s.attempt, s.plan.Files, s.written)
 		s.Continue()
+		s.trace(ctx)
 	}
 	close(s.decided)
 	if s.host() == 0 {
@@ -130,6 +131,16 @@ func listing(file *plan.File, written datafile.Written) manifest.File {
 	return manifest.File{
 		Name: file.Name, Size: written.Size, Header: written.Header, Checksum: written.Checksum,
 		Rank: file.Rank, Tensors: file.Tensors,
+	}
+}
+
+// trace lets a later loss of the manifest be told from a save that died. The commit stands without it.
+func (s *save) trace(ctx context.Context) {
+	if s.host() != 0 {
+		return
+	}
+	if err := s.dir.Trace(ctx, s.attempt); err != nil {
+		s.options.Logger.Warn("could not leave a trace of the commit beside its manifest", "error", err)
 	}
 }
 

@@ -9,21 +9,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path"
 	"regexp"
 	"slices"
 	"strconv"
 
 	"github.com/waypost/waypost/checkpoint/internal/manifest"
-	"github.com/waypost/waypost/checkpoint/internal/parallel"
 	"github.com/waypost/waypost/checkpoint/internal/plan"
 	"github.com/waypost/waypost/storage"
 )
-
-// deleters is how many files go at once. The next save waits for them, and a bucket takes two
-// round trips for each.
-const deleters = 16
 
 // Dir is a job's output.
 type Dir struct{ storage.Store }
@@ -95,10 +89,13 @@ func (d Dir) IsCheckpoint(ctx context.Context) (bool, error) {
 	return slices.ContainsFunc(files, func(file storage.Info) bool { return plan.IsFileName(file.Name) }), err
 }
 
-// Newest returns the last of attempts that has a manifest, or -1.
+// Newest returns the last of attempts that has committed, or -1. It may have lost its manifest since.
 func (d Dir) Newest(ctx context.Context, attempts []Attempt) (int, error) {
 	for i, attempt := range slices.Backward(attempts) {
 		if committed, err := d.Has(ctx, attempt.Manifest()); committed || err != nil {
+			return i, err
+		}
+		if lost, err := d.Lost(ctx, attempt); lost || err != nil {
 			return i, err
 		}
 	}
@@ -124,36 +121,4 @@ func (d Dir) Summary(ctx context.Context, folder string) (manifest.Summary, erro
 		}
 	}
 	return manifest.DecodeSummary(d.URL(name), prefix)
-}
-
-// Remove deletes an attempt, the manifest first, and leaves any file that a save did not write.
-// Of a link to a folder it deletes the link. It reports whether there was anything to delete.
-func (d Dir) Remove(ctx context.Context, a Attempt) (removed bool, err error) {
-	if url := d.URL(a.Folder()); storage.IsLocal(url) {
-		if _, err := os.Readlink(url); err == nil {
-			return true, d.Delete(ctx, a.Folder())
-		}
-	}
-	files, err := d.List(ctx, a.Folder())
-	if err != nil {
-		return false, err
-	}
-	var names []string
-	for _, file := range files {
-		if name := path.Base(file.Name); !file.Dir && (name == manifest.Name || plan.IsFileName(name) || storage.IsScratch(file.Name)) {
-			names = append(names, file.Name)
-		}
-	}
-	if len(files) == 0 {
-		return false, d.Delete(ctx, a.Folder())
-	} else if len(names) == 0 {
-		return false, nil
-	}
-	if err := d.Delete(ctx, a.Manifest()); err != nil {
-		return true, err
-	}
-	if err := parallel.Each(ctx, deleters, len(names), func(ctx context.Context, i int) error { return d.Delete(ctx, names[i]) }); err != nil {
-		return true, err
-	}
-	return true, d.Delete(ctx, a.Manifest()) // again, in case a fenced writer has put it there meanwhile
 }

@@ -40,15 +40,16 @@ func (d Dir) epochs(ctx context.Context) (numbers []int64, highest int64, err er
 }
 
 // Claim takes the next epoch, which fences every earlier writer. The caller holds the lock.
-func (d Dir) Claim(ctx context.Context) (Epoch, error) {
+// It also returns the attempts that it found beforehand.
+func (d Dir) Claim(ctx context.Context) (Epoch, []Attempt, error) {
 	_, highest, err := d.epochs(ctx)
 	if err != nil {
-		return Epoch{}, err
+		return Epoch{}, nil, err
 	}
 	// A copy of the output may have left .waypost behind.
 	attempts, err := d.Attempts(ctx)
 	if err != nil {
-		return Epoch{}, err
+		return Epoch{}, nil, err
 	} else if len(attempts) > 0 {
 		highest = max(highest, attempts[len(attempts)-1].Epoch)
 	}
@@ -56,7 +57,7 @@ func (d Dir) Claim(ctx context.Context) (Epoch, error) {
 	if err = d.Put(ctx, epoch.name(), []byte(epoch.Token)); errors.Is(err, storage.ErrExist) {
 		err = fmt.Errorf("%s: %w", d.URL(""), ErrFenced)
 	}
-	return epoch, err
+	return epoch, attempts, err
 }
 
 // Sees reports whether the claim to epoch is in this store.

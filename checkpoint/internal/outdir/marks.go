@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -58,35 +57,21 @@ func (d Dir) Marks(ctx context.Context) ([]Mark, error) {
 	return list, err
 }
 
-// Kinds returns the kinds of an attempt's marks that have not expired.
-func (d Dir) Kinds(ctx context.Context, a Attempt) (kinds []Kind, err error) {
-	all, err := d.Marks(ctx)
-	for _, mark := range all {
-		if mark.Attempt == a && !mark.Expired {
-			kinds = append(kinds, mark.Kind)
+// Live returns, by attempt, the kinds of the marks that have not expired.
+func Live(marks []Mark) map[Attempt][]Kind {
+	kinds := map[Attempt][]Kind{}
+	for _, mark := range marks {
+		if !mark.Expired {
+			kinds[mark.Attempt] = append(kinds[mark.Attempt], mark.Kind)
 		}
 	}
-	return kinds, err
+	return kinds
 }
 
-// Retire removes a checkpoint if allowed agrees, unless it is Pinned or Reading, and then says which.
-// It sets its own mark before it looks for those, and their owners do the reverse, so that at
-// least one side sees the other.
-func (d Dir) Retire(ctx context.Context, a Attempt, allowed func() error) (held Kind, err error) {
-	_ = d.Mark(ctx, a, Deleting) // a full disk must not stop what frees it
-	defer func() { err = errors.Join(err, d.Unmark(context.WithoutCancel(ctx), a, Deleting)) }()
-	switch kinds, err := d.Kinds(ctx, a); {
-	case err != nil:
-		return "", err
-	case slices.Contains(kinds, Pinned):
-		return Pinned, nil
-	case slices.Contains(kinds, Reading):
-		return Reading, nil
-	}
-	if err = allowed(); err == nil {
-		_, err = d.Remove(ctx, a)
-	}
-	return "", err
+// Kinds returns the kinds of an attempt's marks that have not expired.
+func (d Dir) Kinds(ctx context.Context, a Attempt) ([]Kind, error) {
+	all, err := d.Marks(ctx)
+	return Live(all)[a], err
 }
 
 // Claimed reports whether a writer is known to have claimed the output. Readers mark no other.

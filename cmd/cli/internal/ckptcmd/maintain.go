@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -50,7 +51,7 @@ checkpoints that no such flag keeps.
 
 These always stay: the newest, the newest that is finite and verifies, pinned ones, imports,
 those being read, higher steps that a rollback left, and files that waypost did not write.
-An output with a running job is refused.`,
+An output with a running job is refused, except in a dry run.`,
 		Example: `  waypost ckpt gc run
   waypost ckpt gc run --keep-last 2 --keep-every 1000 --keep-best 1 --metric loss --dry-run`,
 		Args: ui.Args("OUT"),
@@ -73,18 +74,19 @@ An output with a running job is refused.`,
 		if err != nil && len(swept.Checkpoints)+len(swept.Leftovers) == 0 {
 			return err
 		}
-		verb, text := "removed", ""
+		verb, unless := "removed", ""
 		if *dryRun {
-			verb = "would remove"
+			verb, unless = "would remove", " unless it is under way"
 		}
+		var text strings.Builder
 		for _, info := range swept.Checkpoints {
-			text += fmt.Sprintf("%s step %d, %s, %s\n", verb, info.Step, size(info.Bytes), info.URL)
+			fmt.Fprintf(&text, "%s step %d, %s, %s\n", verb, info.Step, size(info.Bytes), info.URL)
 		}
 		for _, url := range swept.Leftovers {
-			text += fmt.Sprintf("%s an unfinished save, %s\n", verb, url)
+			fmt.Fprintf(&text, "%s an unfinished save%s, %s\n", verb, unless, url)
 		}
 		swept = checkpoint.Swept{Checkpoints: append([]checkpoint.Info{}, swept.Checkpoints...), Leftovers: append([]string{}, swept.Leftovers...)}
-		return errors.Join(err, c.report(swept, cmp.Or(text, "nothing to remove\n")))
+		return errors.Join(err, c.report(swept, cmp.Or(text.String(), "nothing to remove\n")))
 	})
 }
 

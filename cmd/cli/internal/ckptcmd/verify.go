@@ -42,7 +42,7 @@ func verifyCommand() *cobra.Command {
 			}
 		}
 		var verdicts []verdict
-		var text string
+		var text strings.Builder
 		var problems []string
 		for _, info := range infos {
 			v, err := c.verify(ctx, info)
@@ -53,7 +53,7 @@ func verifyCommand() *cobra.Command {
 				return err
 			}
 			if verdicts, problems = append(verdicts, v), append(problems, v.Problems...); v.OK {
-				text += fmt.Sprintf("ok: step %d, %s in %s, %s\n", v.Step, size(v.Bytes), count(v.Files, "file"), v.URL)
+				fmt.Fprintf(&text, "ok: step %d, %s in %s, %s\n", v.Step, size(v.Bytes), count(v.Files, "file"), v.URL)
 			}
 		}
 		if verdicts == nil {
@@ -63,7 +63,7 @@ func verifyCommand() *cobra.Command {
 		if !*all {
 			result = verdicts[0]
 		}
-		if err := c.report(result, text); err != nil || len(problems) == 0 {
+		if err := c.report(result, text.String()); err != nil || len(problems) == 0 {
 			return err
 		}
 		return errors.New(strings.Join(problems, "\nwaypost: "))
