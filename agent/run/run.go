@@ -4,7 +4,9 @@
 package run
 
 import (
+	"errors"
 	"fmt"
+	"os/exec"
 	"time"
 
 	"github.com/waypost/waypost/agent"
@@ -19,6 +21,8 @@ const MaxWorkers = 1024
 type Options struct {
 	Command []string
 	Workers int
+	// Role is the workers' ROLE_NAME.
+	Role string
 	// MasterPort is where rank 0's framework listens. By default each generation takes a free port.
 	MasterPort int
 	// StepEvents asks for an event for each step that a client reports.
@@ -40,9 +44,12 @@ func New(options Options) (*Program, error) {
 	if options.Workers < 1 || options.Workers > MaxWorkers {
 		return nil, fmt.Errorf("%d workers: want 1 to %d on each host", options.Workers, MaxWorkers)
 	}
-	var err error
-	options.Command, err = resolve(options.Command)
-	return &Program{options: options, saved: -1}, err
+	if len(options.Command) == 0 {
+		return nil, errors.New("the command is missing")
+	} else if _, err := exec.LookPath(options.Command[0]); err != nil {
+		return nil, fmt.Errorf("cannot run %q: %w", options.Command[0], err)
+	}
+	return &Program{options: options, saved: -1}, nil
 }
 
 // Settings implements [agent.Program]. Commands may differ between hosts, as under torchrun.

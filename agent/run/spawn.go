@@ -1,15 +1,13 @@
 package run
 
 import (
+	"cmp"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
-	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 
 	"github.com/waypost/waypost/agent"
@@ -17,27 +15,6 @@ import (
 	"github.com/waypost/waypost/agent/internal/process"
 	"github.com/waypost/waypost/internal/usersock"
 )
-
-// resolve checks a command. Like torchrun, it takes a Python script by its name alone.
-func resolve(command []string) ([]string, error) {
-	if len(command) == 0 {
-		return nil, errors.New("the command is missing")
-	}
-	_, err := exec.LookPath(command[0])
-	if err != nil && strings.HasSuffix(command[0], ".py") {
-		if _, err = os.Stat(command[0]); err == nil {
-			for _, python := range []string{"python", "python3"} {
-				if _, err = exec.LookPath(python); err == nil {
-					return slices.Insert(command, 0, python), nil
-				}
-			}
-		}
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot run %q: %w", command[0], err)
-	}
-	return command, nil
-}
 
 // A place is what a host tells the others before its workers start.
 type place struct {
@@ -132,7 +109,7 @@ func (r *run) environment(local int, places []place) []string {
 	for name, value := range map[string]any{
 		"RANK": rank, "WORLD_SIZE": world, "LOCAL_RANK": local, "LOCAL_WORLD_SIZE": r.options.Workers,
 		"GROUP_RANK": r.generation.Index, "GROUP_WORLD_SIZE": len(places),
-		"ROLE_NAME": "default", "ROLE_RANK": rank, "ROLE_WORLD_SIZE": world,
+		"ROLE_NAME": cmp.Or(r.options.Role, "default"), "ROLE_RANK": rank, "ROLE_WORLD_SIZE": world,
 		"MASTER_ADDR": master.Address, "MASTER_PORT": master.Ports[0],
 		"TORCHELASTIC_RUN_ID": r.host.Job, "TORCHELASTIC_USE_AGENT_STORE": "False",
 		"TORCHELASTIC_RESTART_COUNT": r.generation.Number - 1, "TORCHELASTIC_MAX_RESTARTS": r.host.MaxRestarts,

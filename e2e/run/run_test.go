@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -50,7 +52,7 @@ func TestEnvironmentOnTwoHosts(t *testing.T) {
 		hosts = append(hosts, start(t,
 			`echo $RANK $JAX_PROCESS_ID $WORLD_SIZE $LOCAL_RANK $LOCAL_WORLD_SIZE $GROUP_RANK $WAYPOST_OUT $MASTER_ADDR:$MASTER_PORT`,
 			"--nnodes=2", fmt.Sprint("--nproc_per_node=", node+1), fmt.Sprint("--node_rank=", node),
-			"--master", listener.Addr().String(), "--secret-file", secret, "--out", out))
+			[]string{"--master", "--rdzv_endpoint"}[node], listener.Addr().String(), "--rdzv-backend=c10d", "--rdzv-id=456", "--secret-file", secret, "--out", out))
 	}
 	got := printed(hosts[0].Exits(0), hosts[1].Exits(0))
 	_, port, _ := strings.Cut(got[0], ":")
@@ -120,4 +122,36 @@ func TestBadUsage(t *testing.T) {
 	jobtest.Run(t, 2, "run").Says("COMMAND is missing")
 	jobtest.Run(t, 2, "run", "--workers=0", "true").Says("0 workers")
 	jobtest.Run(t, 2, "run", "no-such-script.py").Says("no-such-script.py")
+	jobtest.Run(t, 2, "run", "--nproc-per-node=all", "true").Says("want a number, or cpu")
+	jobtest.Run(t, 2, "run", "--nnodes=2", "--rdzv-backend=etcd", "true").Says("--coordinator")
+	jobtest.Run(t, 2, "run", "--nnodes=2", "--standalone", "true").Says("for one host")
+	jobtest.Run(t, 2, "run", "--rdzv_conf", "timeout=900", "true").Says("--start-timeout")
+	jobtest.Run(t, 2, "run", "-r", "3", "true").Says("standard output")
+}
+
+func TestTorchrunCommandLines(t *testing.T) {
+	t.Parallel()
+	// This Python's PyTorch sees DEVICES devices.
+	folder := t.TempDir()
+	python := "#!/bin/sh\nif [ $1 = -c ]; then printf ' %s' $DEVICES; else echo $WORLD_SIZE $ROLE_NAME $*; fi\n"
+	jobtest.Write(t, filepath.Join(folder, "python"), python)
+	jobtest.Write(t, filepath.Join(folder, "train.py"), "")
+	launch := func(variable, line string) *jobtest.Job {
+		cmd := exec.Command("waypost", append([]string{"run", "--json"}, strings.Fields(line)...)...)
+		cmd.Dir, cmd.Env = folder, append(os.Environ(), "PATH="+folder+":"+os.Getenv("PATH"), variable)
+		return jobtest.StartCommand(t, cmd)
+	}
+	cores := fmt.Sprint(runtime.NumCPU(), " default train.py")
+	for _, c := range []struct{ variable, line, want string }{
+		{"DEVICES=3", "--standalone --nnodes=1 --nproc_per_node=gpu train.py --lr 1", "3 default train.py --lr 1"},
+		{"DEVICES=3", "--nproc-per-node auto --rdzv-backend=c10d --rdzv-endpoint=localhost:0 -m pkg.train", "3 default -m pkg.train"},
+		{"DEVICES=0", "--nproc-per-node auto train.py", cores},
+		{"DEVICES=3", "--nproc-per-node cpu --node_rank 0 --master_addr 127.0.0.1 --master_port 29500 train.py", cores},
+		{"PET_NPROC_PER_NODE=3", "--role rank --tee 3 --monitor_interval=5 --no-python python train.py", "3 rank train.py"},
+	} {
+		if got := printed(launch(c.variable, c.line).Exits(0)); len(got) == 0 || got[0] != c.want {
+			t.Errorf("%s %s: the workers printed %q, want %q", c.variable, c.line, got, c.want)
+		}
+	}
+	launch("DEVICES=0", "--nproc-per-node gpu train.py").Exits(2).Says("sees no such device")
 }

@@ -3,15 +3,10 @@ package runcmd
 
 import (
 	"context"
-	"net"
-	"path/filepath"
-	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/waypost/waypost/agent"
 	"github.com/waypost/waypost/agent/run"
@@ -19,9 +14,6 @@ import (
 	"github.com/waypost/waypost/cmd/cli/internal/ui"
 	"github.com/waypost/waypost/coordinator"
 )
-
-// torchrunNames are torchrun's names for flags that waypost has too.
-var torchrunNames = map[string]string{"nproc-per-node": "workers", "nnodes": "nodes", "master-addr": "master", "rdzv-id": "job"}
 
 // Command returns `waypost run`.
 func Command() *cobra.Command {
@@ -35,38 +27,33 @@ SIGTERM, SIGINT or SIGUSR1, to waypost or to any worker, stops the job with exit
 A program that uses the Python client first saves one step on all ranks; any other
 program is sent the signal. Workers that outlast --grace are killed.
 
-torchrun's --nproc-per-node, --nnodes, --master-addr, --rdzv-id and --standalone are accepted.`,
+torchrun's flags and PET_ variables are accepted, or else answered with what to use instead.`,
 		Example: `  waypost run --workers 2 -- python train.py --lr 0.1
   waypost run --nproc-per-node 8 --nnodes 2 --master host0 --secret-file secret train.py`,
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
-	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
-		name = strings.ReplaceAll(name, "_", "-")
-		if ours, has := torchrunNames[name]; has {
-			name = ours
-		}
-		return pflag.NormalizedName(name)
-	})
 	var options run.Options
-	flags.IntVar(&options.Workers, "workers", 1, "the `NUMBER` of processes on this host")
+	workers := flags.String("workers", "1", "the `NUMBER` of processes on this host, or cpu, gpu, xpu or auto for one on each such device")
 	flags.IntVar(&options.MasterPort, "master-port", 0, "the workers' MASTER_PORT (default: a free one); hosts meet at the next `PORT`")
 	flags.DurationVar(&options.StepTimeout, "step-timeout", 0, "restart workers that use the client and take longer than this over a step (default: never)")
 	out := flags.String("out", "", "where checkpoints go: the workers' WAYPOST_OUT (`OUT`)")
 	heartbeat := flags.Duration("heartbeat", coordinator.DefaultLease, "how long a host may be silent, or a worker suspended")
 	startTimeout := flags.Duration("start-timeout", coordinator.DefaultStartTimeout, "how long to wait for the other hosts")
-	flags.Bool("standalone", false, "")
-	_ = flags.MarkHidden("standalone")
-	agentFlags, asJSON := jobrun.AddFlags(cmd), ui.JSONFlag(cmd)
+	agentFlags, asJSON, torchrun := jobrun.AddFlags(cmd), ui.JSONFlag(cmd), addTorchrunFlags(flags)
 	// A script that cannot start should not be tried ten times.
 	restarts := flags.Lookup("max-restarts")
 	restarts.DefValue = strconv.Itoa(coordinator.DefaultMaxRestarts)
 	_ = restarts.Value.Set(restarts.DefValue)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		switch {
-		case len(args) == 0:
+		if len(args) == 0 {
 			return ui.Usagef("COMMAND is missing: %s", cmd.UseLine())
+		}
+		command, err := torchrun.translate(args)
+		switch {
+		case err != nil:
+			return ui.Usage(err)
 		case options.MasterPort < 0 || options.MasterPort >= 65535:
 			return ui.Usagef("--master-port is %d; want 1 to 65534", options.MasterPort)
 		case *heartbeat <= 0 || *startTimeout <= 0 || options.StepTimeout < 0:
@@ -79,12 +66,12 @@ torchrun's --nproc-per-node, --nnodes, --master-addr, --rdzv-id and --standalone
 		if *out == "" && !flags.Changed("job") {
 			config.Job = jobrun.DefaultName(scriptName(args))
 		}
-		if _, _, err := net.SplitHostPort(flags.Lookup("master").Value.String()); err != nil && options.MasterPort != 0 && config.Master != "" {
-			host, _, _ := net.SplitHostPort(config.Master)
-			config.Master = net.JoinHostPort(host, strconv.Itoa(options.MasterPort+1))
-		}
+		config.Master = torchrun.meetingPlace(config.Master, options.MasterPort)
 		config.Heartbeat, config.StartTimeout = *heartbeat, max(*startTimeout, time.Millisecond)
-		options.Command, options.StepEvents = args, *asJSON
+		options.Command, options.Role, options.StepEvents = command, torchrun.role, *asJSON
+		if options.Workers, err = countWorkers(cmd.Context(), *workers, options.Command); err != nil {
+			return ui.Usage(err)
+		}
 		program, err := run.New(options)
 		if err != nil {
 			return ui.Usage(err)
@@ -92,10 +79,4 @@ torchrun's --nproc-per-node, --nnodes, --master-addr, --rdzv-id and --standalone
 		return jobrun.Run(cmd, config, *asJSON, func(context.Context) (agent.Program, error) { return program, nil })
 	}
 	return cmd
-}
-
-// scriptName returns the name of a command's Python script, or else of its program.
-func scriptName(command []string) string {
-	script := slices.IndexFunc(command, func(arg string) bool { return strings.HasSuffix(arg, ".py") })
-	return strings.TrimSuffix(filepath.Base(command[max(script, 0)]), ".py")
 }
