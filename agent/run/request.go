@@ -90,6 +90,7 @@ type call struct {
 	number   int
 	timeout  time.Duration
 	problem  error
+	buffers  digests // of a save: this host's ranks' and, once agreed, all ranks'
 }
 
 func (r *run) timeout(request *protocol.Request) time.Duration {
@@ -205,8 +206,11 @@ func (r *run) agree(c *call) error {
 	if len(r.generation.Members) == 1 {
 		return c.problem
 	}
-	type part struct{ Signature, Problem string }
-	mine := part{Signature: signature(c.requests[0])}
+	type part struct {
+		Signature, Problem string
+		Buffers            digests `json:",omitzero"`
+	}
+	mine := part{Signature: signature(c.requests[0]), Buffers: c.buffers}
 	if c.problem != nil {
 		mine.Problem = fmt.Sprintf("%.*s", maxProblem, c.problem)
 	}
@@ -217,7 +221,7 @@ func (r *run) agree(c *call) error {
 		return errors.Join(c.problem, fmt.Errorf("%s: %w", mine.Signature, err))
 	}
 	for host, theirs := range all {
-		switch {
+		switch c.buffers.merge(theirs.Buffers); {
 		case c.problem != nil:
 		case theirs.Problem != "":
 			return errors.New(theirs.Problem)

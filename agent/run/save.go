@@ -43,13 +43,13 @@ func (r *run) save(c *call, m *manager) {
 	r.tasks.agreeing++
 	r.scheduleSave(m)
 	r.task(func() func() {
-		states := s.build(r.door.first, staging)
+		snapshots := s.build(r.door.first, staging)
 		err := r.agree(c)
 		r.Post(func() error { r.tasks.agreeing--; return nil })
 		ctx, cancel := context.WithTimeoutCause(r.generation.Context(), c.timeout,
 			fmt.Errorf("it took longer than the manager's timeout of %v: %w", c.timeout, context.DeadlineExceeded))
 		if err == nil {
-			err = r.beginSave(ctx, s, m, states)
+			err = r.beginSave(ctx, s, m, snapshots)
 		}
 		return func() {
 			if err != nil {
@@ -77,20 +77,24 @@ func (r *run) save(c *call, m *manager) {
 	})
 }
 
-// build returns the ranks' trees, or notes why it cannot.
-func (s *save) build(first int, staging [][]byte) checkpoint.Ranks {
-	states := checkpoint.Ranks{}
+// build returns the ranks' snapshots, or notes why it cannot.
+func (s *save) build(first int, staging [][]byte) (snapshots []protocol.Snapshot) {
 	for i := 0; i < len(staging) && s.problem == nil; i++ {
-		state, size, err := s.requests[i].State.Build(staging[i])
+		snapshot, err := s.requests[i].State.Build(staging[i])
 		if err != nil {
 			s.problem = fmt.Errorf("rank %d's state: %w", first+i, err)
 		}
-		states[first+i], s.Size = state, s.Size+int64(size)
+		if i == 0 {
+			s.buffers = digest(snapshot.Buffers)
+		} else {
+			s.buffers.merge(digest(snapshot.Buffers))
+		}
+		snapshots, s.Size = append(snapshots, snapshot), s.Size+int64(snapshot.Size)
 	}
-	return states
+	return snapshots
 }
 
-func (r *run) beginSave(ctx context.Context, s *save, m *manager, states checkpoint.Ranks) (err error) {
+func (r *run) beginSave(ctx context.Context, s *save, m *manager, snapshots []protocol.Snapshot) (err error) {
 	head := s.requests[0]
 	mesh := head.State.Mesh
 	if len(mesh) == 0 {
@@ -108,6 +112,10 @@ func (r *run) beginSave(ctx context.Context, s *save, m *manager, states checkpo
 	options := checkpoint.SaveOptions{Reason: head.Reason, Metadata: head.Metadata, Metrics: map[string]float64{}, Progress: s.Progress}
 	for name, value := range head.Metrics {
 		options.Metrics[name] = float64(value)
+	}
+	states := checkpoint.Ranks{}
+	for i, snapshot := range snapshots {
+		states[r.door.first+i] = s.buffers.separate(snapshot.Tree, snapshot.Buffers, r.door.first+i)
 	}
 	s.Pending, err = m.Begin(ctx, s.Step, states, options)
 	return err

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -105,12 +106,13 @@ def steps(out: Path) -> list[int]:
 
 
 def free_port() -> int:
-    """Returns a free port whose successor, where agents meet, is free too."""
+    """Returns a free port whose successor, where agents meet, is free too. The kernel gives no connection one this low."""
     while True:
         with socket.socket() as first, socket.socket() as second, suppress(OSError):
-            first.bind(("127.0.0.1", 0))
-            second.bind(("127.0.0.1", first.getsockname()[1] + 1))
-            return first.getsockname()[1]
+            port = 10000 + 2 * secrets.randbelow(5000)
+            first.bind(("127.0.0.1", port))
+            second.bind(("127.0.0.1", port + 1))
+            return port
 
 
 def damage(url: str, pattern: str = "*.safetensors") -> None:

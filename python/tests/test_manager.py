@@ -106,6 +106,30 @@ def test_each_notice_is_served(out: Path) -> None:
     assert signal.getsignal(signal.SIGTERM) == before
 
 
+def test_sigterm_ends_a_script_that_has_stopped_stepping(out: Path) -> None:
+    code = """
+import time
+manager = waypost.CheckpointManager(sys.argv[1], grace=0.01)
+manager.save_async(1, [numpy.ones(1 << 20)])
+os.kill(os.getpid(), signal.SIGTERM)
+time.sleep(999)
+"""
+    assert "no step has served SIGTERM" in script(code, out).exits(-signal.SIGTERM).output
+    assert steps(out) == [1]
+
+
+def test_sigterm_spares_a_script_that_handles_it(out: Path) -> None:
+    code = """
+import time
+signal.signal(signal.SIGTERM, lambda *_: None)
+manager = waypost.CheckpointManager(sys.argv[1], grace=0.01)
+os.kill(os.getpid(), signal.SIGTERM)
+time.sleep(0.2)
+assert manager.reached_preemption(1)
+"""
+    script(code, out).exits(0)
+
+
 @pytest.mark.parametrize(("ending", "code"), [("", 0), ("raise KeyError", 1), ("os.killpg(0, signal.SIGKILL)", -9)])
 def test_a_snapshot_outlives_its_script(out: Path, ending: str, code: int) -> None:
     saver = script(f"waypost.CheckpointManager(sys.argv[1]).save_async(3, [numpy.ones(1 << 23)])\n{ending}", out)

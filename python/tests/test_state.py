@@ -161,9 +161,8 @@ def train(state: dict[str, Any], steps: int) -> Any:
         state["optimizer"].step()
         state["scheduler"].step()
     slots = [state["optimizer"].state.get(param, {}) for param in state["model"].parameters()]
-    return copy.deepcopy(
-        [state["model"].state_dict(), slots, state["optimizer"].state_dict()["param_groups"], state["scheduler"].state_dict()]
-    )
+    groups = torch.optim.Optimizer.state_dict(state["optimizer"])["param_groups"]
+    return copy.deepcopy([state["model"].state_dict(), slots, groups, state["scheduler"].state_dict()])
 
 
 @pytest.mark.parametrize("first", [0, 3])

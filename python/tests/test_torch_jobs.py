@@ -31,6 +31,17 @@ def test_any_layout_restores_any_other(out: Path) -> None:
     assert torch.equal(stock["model.0.weight"], waypost.load(out / "both")[1]["whole"][1])
 
 
+def test_each_rank_gets_its_own_buffers_back(out: Path) -> None:
+    def means(ranks: int) -> list[str]:
+        lines = sorted((event["rank"], event["text"]) for event in run(out, ranks, SCRIPTS / "buffers.py").exits(0).events("output"))
+        return [text for _, text in lines if text.startswith("mean")]
+
+    assert means(2) == [] and means(2) == ["mean [1.0, 1.0]", "mean [2.0, 2.0]"]
+    with pytest.warns(RuntimeWarning, match="2 ranks differed in 'model.running_mean'.*rank 0's"):
+        assert waypost.load(out)[1]["model"]["running_mean"].tolist() == [1, 1]
+    assert ckpt("ls", out)[0]["bytes"] < 2 * 4000  # the mask, which is equal, is stored once
+
+
 def preempt_and_compare(out: Path, example: str, last: int) -> None:
     command = (EXAMPLES / example, "--steps", last)
     job = run(out / "stopped", 2, *command)

@@ -56,6 +56,16 @@ class Binder:
         if extra:
             raise MismatchError(f"it has {_some(extra)}, which the state lacks; skip= or subset=True leaves them out")
 
+    def sources(self) -> list[int]:
+        """Returns, for each array, the offered tensor that fills it."""
+        own = self._saved.own if self._saved.ranks == self.context.world else {}
+        return [own.get(node.index, node.index) for node in self.nodes]
+
+    def warnings(self) -> list[str]:
+        if self._saved.ranks == self.context.world or not (names := [node.name for node in self.nodes if node.index in self._saved.own]):
+            return []
+        return [f"{self._saved.ranks} ranks differed in {_some(names)}; on {self.context.world}, waypost restores rank 0's"]
+
     def refuse(self, name: str, why: str) -> NoReturn:
         raise MismatchError(f"{name!r} {why}")
 
@@ -97,18 +107,21 @@ class Binder:
             value, holder = self.bind(live.value, node, name, in_place, loose, own=True), live if in_place else PerRank(None)
             return lambda: _assign(holder, value())
         if "torch" in sys.modules and type(live) is not dict:
-            from . import _modules
+            from . import _modules, _optimizers
 
             if isinstance(live, sys.modules["torch"].nn.Module):
                 return _modules.bind_module(self, live, node, name)
-            if optimizer := _modules.as_optimizer(live):
-                return _modules.bind_optimizer(self, live, optimizer, node, name)
+            if optimizer := _optimizers.as_optimizer(live):
+                return _optimizers.bind_optimizer(self, live, optimizer, node, name, own)
         if is_stateful(live):
-            state = self.bind(live.state_dict(), node, name, in_place=False, loose=True, own=own)
-            return lambda: _load(live, state())
+            return self.through_state_dict(live, live.state_dict(), node, name, own)
         if parts := split(live):
             return self._bind_container(live, *parts, node, name, in_place, loose, own)
         raise Refusal(f"a {type(live).__module__}.{type(live).__qualname__} cannot be stored")
+
+    def through_state_dict(self, live: Any, state_dict: Any, node: Node | None, name: str, own: bool) -> Later:
+        state = self.bind(state_dict, node, name, in_place=False, loose=True, own=own)
+        return lambda: _load(live, state())
 
     def _bind_container(
         self, live: Any, items: Mapping[Any, Any], rebuild: Rebuild, node: Node | None, name: str, in_place: bool, loose: bool, own: bool
@@ -174,7 +187,7 @@ class Binder:
         if node.dtype is None:
             return lambda: node.value
         if node.index not in self._created:
-            array = create(self._saved.flavours[node.index], node.dtype, node.shape, self.context)
+            array = create(self._saved.flavours.get(node.index, ""), node.dtype, node.shape, self.context)
             self._created[node.index] = self.fill(array, node, node.name)
         return self._created[node.index]
 

@@ -1,11 +1,13 @@
 """The socket to the agent, and the page of memory shared with it. See docs/protocol.md."""
 
 import json
+import math
 import mmap
 import os
 import socket
 import struct
 import subprocess
+import time
 from collections import defaultdict, deque
 from contextlib import suppress
 from typing import Any
@@ -60,6 +62,7 @@ class Connection:
     def __init__(self, sock: socket.socket, local_rank: int, child: "subprocess.Popen[bytes] | None" = None) -> None:
         self.child = child
         self.received = 0
+        self.idle_since = 0.0  # the end of the latest wait for the agent
         self.failure: errors.AgentError | None = None
         self.page = memoryview(bytearray(8 * RING)).cast("q")
         self._socket = sock
@@ -102,10 +105,14 @@ class Connection:
 
     def wait(self, request: int) -> Message:
         """Returns the next answer to a request."""
-        while (answer := self.take(request)) is None:
-            if self.failure:
-                raise self.failure.with_traceback(None)
-            self._receive()
+        self.idle_since = math.inf
+        try:
+            while (answer := self.take(request)) is None:
+                if self.failure:
+                    raise self.failure.with_traceback(None)
+                self._receive()
+        finally:
+            self.idle_since = time.monotonic()
         return answer
 
     def take(self, request: int) -> Message | None:

@@ -64,6 +64,7 @@ class Snapshot:
         self._root, self._context = state, Context(rank, world, saving=True)
         self._arrays: list[Array] = []
         self._tied: dict[Hashable, int] = {}
+        self._buffers: set[int] = set()
         self._held: list[Any] = []  # or a later value could take the id of one that a state_dict has made
         self._path: list[Any] = []
         try:
@@ -84,7 +85,7 @@ class Snapshot:
 
     def message(self) -> dict[str, Any]:
         mesh = [{"name": name, "size": size} for name, size in self._context.mesh.items()]
-        return {"mesh": mesh, "tree": self._tree, **describe(self._arrays)}
+        return {"mesh": mesh, "tree": self._tree, "buffers": sorted(self._buffers), **describe(self._arrays)}
 
     def flavours(self) -> str:
         return ",".join(f"{flavour}*{len(list(run))}" for flavour, run in itertools.groupby(array.flavour for array in self._arrays))
@@ -104,14 +105,16 @@ class Snapshot:
         if cls in PLAIN:
             return _scalar(value)
         if "torch" in sys.modules and cls is not dict:
-            from . import _modules, _torch
+            from . import _modules, _optimizers
 
-            if cls is _torch.Buffer:
-                return self._add(value.describe(self._context, per_rank))
+            if cls is _modules.Buffer:
+                leaf = self._encode(value.tensor, per_rank)
+                self._buffers.update(() if per_rank else leaf.values())
+                return leaf
             if isinstance(value, sys.modules["torch"].nn.Module):
                 return self._encode(_modules.module_state(value, self._context), per_rank)
-            if optimizer := _modules.as_optimizer(value):
-                return self._encode(_modules.optimizer_state(optimizer, self._root), per_rank)
+            if optimizer := _optimizers.as_optimizer(value):
+                return self._encode(_optimizers.optimizer_state(optimizer, self._root), per_rank)
         if is_stateful(value):
             return self._encode(value.state_dict(), per_rank)
         return self._encode_container(value, per_rank)

@@ -13,6 +13,9 @@ from ._encode import FLAVOURS
 
 Rename = Mapping[str, str] | Callable[[str], str]
 
+# Ends the key under which the agent saves each rank's own copy of a module's buffer, if they differ.
+_OWN = ":by_rank"
+
 
 class Node:
     """A saved container (it has children), tensor (it has a dtype) or plain value."""
@@ -53,6 +56,7 @@ class Node:
 class Saved:
     def __init__(self, offer: dict[str, Any], rename: Rename | None, skip: Sequence[str]) -> None:
         self.ranks: int = offer["ranks"]
+        self.own: dict[int, int] = {}  # the tensor with each rank's copy, for a buffer's
         self._offer = offer
         self._kinds = [(kind["dtype"], tuple(kind["shape"]), kind["layout"]["kind"] == "per-rank") for kind in offer["kinds"]]
         self._skip = re.compile("|".join(fnmatch.translate(glob) for name in skip for glob in (name, name + ".*"))) if skip else None
@@ -71,11 +75,12 @@ class Saved:
         return {node.name: node for node in self.root.all()}
 
     @cached_property
-    def flavours(self) -> list[str]:
+    def flavours(self) -> dict[int, str]:
         runs = [run.rpartition("*") for run in (self._offer["metadata"] or {}).get(FLAVOURS, "").split(",")]
-        count = len(self._offer["tensors"])
-        flavours = [flavour for flavour, _, n in runs if n.isdecimal() for _ in range(min(int(n), count))]
-        return flavours if len(flavours) == count else [""] * count
+        added = set(self.own.values())
+        indexes = [index for index in range(len(self._offer["tensors"])) if index not in added]
+        flavours = [flavour for flavour, _, n in runs if n.isdecimal() for _ in range(min(int(n), len(indexes)))]
+        return dict(zip(indexes, flavours, strict=True)) if len(flavours) == len(indexes) else {}
 
     def _decode(self, tree: Any, name: str, per_rank: bool) -> Node:
         node = Node(name, per_rank)
@@ -104,6 +109,10 @@ class Saved:
     def _fill(self, node: Node, container: type, items: Any) -> Node:
         node.container = container
         node.children = {key: self._decode(tree, join(node.name, key), node.per_rank) for key, tree in items}
+        for key, child in [item for item in node.children.items() if item[1].per_rank and item[1].dtype]:
+            if type(key) is str and key.endswith(_OWN) and (buffer := node.children.get(key.removesuffix(_OWN))) and buffer.dtype:
+                self.own[buffer.index] = child.index
+                del node.children[key]
         # A PerRank container that holds arrays is stored as per-rank leaves.
         node.per_rank |= bool(node.name and node.children) and all(child.per_rank for child in node.children.values())
         return node

@@ -1,8 +1,10 @@
 """This process's part in its job: one connection and one count of steps, shared by all managers."""
 
+import _thread
 import atexit
 import operator
 import os
+import signal
 import sys
 import threading
 import time
@@ -12,10 +14,11 @@ from typing import NamedTuple, Protocol
 
 from . import _launch
 from ._connection import COUNT, OPEN, REACHED, RING, RING_SIZE, SIGNAL, Connection
-from ._signals import Handlers, shield_worker
+from ._signals import Handlers, die, shield_worker
 from .errors import WaypostError
 
 EXIT_PREEMPTED = 75
+DEFAULT_GRACE = 30.0
 
 
 class Verdict(NamedTuple):
@@ -39,6 +42,9 @@ class Session:
         self.opened = 0
         self._page: memoryview | None = None
         self._early_signal = 0
+        self._grace = grace or DEFAULT_GRACE
+        self._unserved: float | None = None  # when a signal came that no step has stopped for yet
+        self._longest = 0  # of the steps, in nanoseconds
         self.handlers = Handlers(self._signalled)
         self.handlers.install()
         try:
@@ -57,8 +63,22 @@ class Session:
     def _signalled(self, number: int) -> None:
         if self._page is None:
             self._early_signal = number
-        else:
-            self._page[SIGNAL] = number
+            return
+        self._page[SIGNAL] = number
+        # `waypost run` ends such workers itself.
+        if self._unserved is None and self.handlers.is_fatal(number) and "WAYPOST_AGENT" not in os.environ:
+            self._unserved = time.monotonic()
+            _thread.start_new_thread(self._enforce, (number, self._unserved))
+
+    def _enforce(self, number: int, since: float) -> None:
+        """Lets a signal end a script that takes no more steps, such as one whose loop is over."""
+        while self._unserved == since:
+            if (left := max(since, self.connection.idle_since) + max(self._grace, 2e-9 * self._longest) - time.monotonic()) > 0:
+                time.sleep(min(left, 1))
+                continue
+            waited = f"no step has served {signal.Signals(number).name} in {time.monotonic() - since:.3g} s"
+            die(number, f"{waited}, so it ends the process; saves that have begun still commit, and grace= allows more time")
+            return
 
     def rewind(self, step: int) -> None:
         """Makes step the latest boundary, as after a restore."""
@@ -76,6 +96,8 @@ class Session:
             self.handlers.install()  # the script's set-up may have taken the signals since
         page, now, slot = self.connection.page, time.monotonic_ns(), RING + 2 * (self._count % RING_SIZE)
         page[slot], page[slot + 1] = step, now - self._time
+        if now - self._time > self._longest:
+            self._longest = now - self._time
         self._step, self._time, self._count = step, now, self._count + 1
         page[COUNT], page[REACHED] = self._count, step
         # Python has no fence but a lock's. It keeps the writes above ahead of the reads below.
@@ -84,6 +106,8 @@ class Session:
         if not page[SIGNAL] and not page[OPEN]:
             return _PASS
         verdict = self.connection.call("reach", step=step)["verdict"]
+        if verdict["stop"]:
+            self._unserved = None
         if verdict["exit"]:
             self.join()
             sys.exit(EXIT_PREEMPTED)

@@ -1,11 +1,13 @@
 """Turns signals into notices, and keeps them from a rank's children."""
 
 import _thread
+import ctypes
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
@@ -38,11 +40,23 @@ class Handlers:
                     signal.signal(number, signal.SIG_DFL if previous is None else previous)
             self._previous.clear()
 
+    def is_fatal(self, number: int) -> bool:
+        """Says whether the signal is a request to end that the script has no answer of its own to."""
+        return number != signal.SIGUSR1 and self._previous.get(number) in (None, signal.SIG_DFL, signal.default_int_handler)
+
     def _handle(self, number: int, frame: FrameType | None) -> None:
         self._on_notice(number)
         previous = self._previous.get(number)
         if callable(previous) and previous is not signal.default_int_handler:
             previous(number, frame)
+
+
+def die(number: int, why: str) -> None:
+    """Ends this process as the signal would have without a handler. Any thread may call it."""
+    with suppress(OSError):
+        os.write(2, f"waypost: {why}\n".encode())
+    ctypes.CDLL(None).signal(number, None)  # Python's own function is for the main thread alone
+    os.kill(os.getpid(), number)
 
 
 def shield_worker(_worker_id: int = 0) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ._arrays import CUSTOM, Adapter, Array, Context, Kind, Memory, Refusal, Shape, library_dtype, stored_dtype, whole
+from ._arrays import Adapter, Array, Context, Kind, Memory, Refusal, Shape, library_dtype, stored_dtype
 
 _PACKED = "F4"  # PyTorch counts its bytes, and safetensors its halves
 
@@ -103,20 +103,6 @@ def describe(tensor: torch.Tensor, context: Context, per_rank: bool) -> Array:
     if dtype == _PACKED:
         shape = (*shape[:-1], 2 * shape[-1]) if shape else (2,)
     return TorchArray(tensor, tensor, context.whole(dtype, shape, per_rank))
-
-
-class Buffer:
-    """A module's buffer, such as a batch norm's mean. Ranks may differ in it, and DDP goes by rank 0's."""
-
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self.tensor = tensor
-
-    def describe(self, context: Context, per_rank: bool) -> Array:
-        array = describe(self.tensor, context, per_rank)
-        if not per_rank and array.kind.sizes[0]:
-            shape = array.kind.shape
-            array.kind = Kind(array.kind.dtype, shape, CUSTOM, [whole(shape)] if context.rank == 0 else [])
-        return array
 
 
 def adapter(cls: type) -> Adapter:

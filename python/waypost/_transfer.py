@@ -7,7 +7,7 @@ from typing import Any
 
 from ._arrays import Context, Memory, Refusal
 from ._bind import Binder, Match
-from ._connection import Connection, Message, check, map_file
+from ._connection import Connection, check, map_file
 from ._containers import uncollected
 from ._encode import describe
 from .errors import MismatchError, UnsupportedError
@@ -25,7 +25,7 @@ def transfer(connection: Connection, root: Any, match: Match, in_place: bool, **
                 window = Memory(map_file(message))
                 binder = Binder(root, message["offer"], match, Context(connection.rank, connection.world, saving=False), in_place)
                 stream = _Stream(binder, window)
-                connection.send(answer, id=identity, state=describe(binder.arrays), sources=[node.index for node in binder.nodes])
+                connection.send(answer, id=identity, state=describe(binder.arrays), sources=binder.sources())
             elif stream:
                 stream.take(message.get("offset", 0), message["bytes"])
                 connection.send(answer, id=identity)
@@ -34,15 +34,16 @@ def transfer(connection: Connection, root: Any, match: Match, in_place: bool, **
             if isinstance(error, MismatchError):
                 raise MismatchError(f"{message['url']} does not fit the state: {error}") from None
             raise
-    _warn(message)
+    _warn([f"waypost passed over a checkpoint: {skipped}" for skipped in message.get("skipped", ())])
     if not check(message).get("url") or stream is None:
         return None, root
+    _warn(binder.warnings())
     return message["step"], stream.finish()
 
 
-def _warn(reply: Message) -> None:
-    for skipped in reply.get("skipped", ()):
-        warnings.warn(f"waypost passed over a checkpoint: {skipped}", RuntimeWarning, stacklevel=6)
+def _warn(texts: list[str]) -> None:
+    for text in texts:
+        warnings.warn(text, RuntimeWarning, stacklevel=6)
 
 
 class _Stream:

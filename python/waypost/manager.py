@@ -41,7 +41,7 @@ class CheckpointManager:
         start_over: Allows a first save beside checkpoints that the job has not restored.
         timeout: The seconds for which a save or a restore may take, or wait for another rank.
         notices: Further sources of notices, as for `waypost run --notice`, where that is not the launcher.
-        grace: The seconds that a signal leaves for saving, likewise.
+        grace: The seconds that a signal leaves for saving, likewise. SIGTERM then ends a script that has stopped stepping.
     """
 
     def __init__(

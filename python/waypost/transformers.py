@@ -10,10 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from accelerate.utils import broadcast_object_list
-from transformers import TrainerCallback
+from transformers import TrainerCallback, __version__
 
 from .manager import EXIT_PREEMPTED, CheckpointManager
 from .state import RandomState
+
+# The Trainer finds its place in the data from a folder with its own state, and has no public hook for the rest. So the
+# callback stands in for these methods, and its public hooks check that the Trainer still calls them.
+_PRIVATE = ("_save_checkpoint", "_load_from_checkpoint", "_load_optimizer_and_scheduler", "_load_rng_state")
 
 
 class WaypostCallback(TrainerCallback):
@@ -30,40 +34,45 @@ class WaypostCallback(TrainerCallback):
         args = trainer.args
         if args.deepspeed or args.load_best_model_at_end:
             raise ValueError("WaypostCallback works with neither DeepSpeed nor load_best_model_at_end; see the manager's keep_best")
+        for name in _PRIVATE:
+            if not callable(getattr(trainer, name, None)):
+                raise _incompatible(f"has no Trainer.{name}")
         self.manager = manager or CheckpointManager(os.environ.get("WAYPOST_OUT") or args.output_dir, 0, args.save_total_limit)
         self._trainer = trainer
         self._random = _HeldRandomState()
         self._step, saved = self.manager.load({"trainer": None, "ranks": None}, subset=True, verify=True)
         self._same_ranks = saved["ranks"] == args.world_size
 
-        # The Trainer finds its place in the data from a folder with its own state, and has no public
-        # hook for the rest. So the callback stands in for the methods that write and read that.
         self.checkpoint: str | None = None
         if self._step is not None:
             self._folder = tempfile.TemporaryDirectory(prefix="waypost-")
             self.checkpoint = self._folder.name
             Path(self.checkpoint, "trainer_state.json").write_text(saved["trainer"], encoding="utf-8")
         self._resumed = False
-        self._replace("_save_checkpoint", self._save)
+        self._saved: int | None = None
+        trainer._save_checkpoint = self._save
         if self.checkpoint:
-            self._replace("_load_from_checkpoint", _nothing)
-            self._replace("_load_optimizer_and_scheduler", self._restore)
-            self._replace("_load_rng_state", self._random.apply)
+            trainer._load_from_checkpoint = _nothing
+            trainer._load_optimizer_and_scheduler = self._restore
+            trainer._load_rng_state = self._random.apply
         trainer.add_callback(self)
-
-    def _replace(self, name: str, method: Any) -> None:
-        if not hasattr(self._trainer, name):
-            raise RuntimeError(f"this version of transformers has no Trainer.{name}, which WaypostCallback needs")
-        setattr(self._trainer, name, method)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self.checkpoint and not self._resumed:
+            if state.global_step:
+                raise _incompatible("resumes without Trainer._load_optimizer_and_scheduler")
             raise RuntimeError(f"{self.manager.out} has step {self._step}: call trainer.train(resume_from_checkpoint=callback.checkpoint)")
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._random.held:
+            raise _incompatible("resumes without Trainer._load_rng_state")
         control.should_save |= self.manager.should_save(state.global_step)
         if self.manager.reached_preemption(state.global_step):
             control.should_evaluate = False  # there is a deadline to meet
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._saved != state.global_step:
+            raise _incompatible("saves without Trainer._save_checkpoint")
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.manager.join()
@@ -83,6 +92,7 @@ class WaypostCallback(TrainerCallback):
         logged = {name: value for entry in trainer.state.log_history[-2:] for name, value in entry.items()}
         metrics = {name: value for name, value in logged.items() if isinstance(value, float)}
         self.manager.save_async(step, self._state() | {"trainer": text, "ranks": trainer.args.world_size}, force=True, metrics=metrics)
+        self._saved = step
         if self.manager.reached_preemption(step) and step < trainer.state.max_steps:
             self.manager.join()
             sys.exit(EXIT_PREEMPTED)
@@ -98,14 +108,19 @@ class WaypostCallback(TrainerCallback):
 class _HeldRandomState(RandomState):
     """Keeps what is restored until the Trainer has skipped the batches that it has seen."""
 
-    _held: dict[str, Any] | None = None
+    held: dict[str, Any] | None = None
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._held = state
+        self.held = state
 
     def apply(self, *_: Any) -> None:
-        if self._held:
-            super().load_state_dict(self._held)
+        if self.held:
+            super().load_state_dict(self.held)
+            self.held = None
+
+
+def _incompatible(how: str) -> RuntimeError:
+    return RuntimeError(f"transformers {__version__} {how}, which WaypostCallback needs; it has been tried with transformers 5.17")
 
 
 def _nothing(*_: Any, **__: Any) -> None:

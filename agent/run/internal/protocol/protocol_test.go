@@ -31,15 +31,15 @@ func TestTensorsLieInStagingInOrder(t *testing.T) {
 	}
 	staging := make([]byte, 2*Alignment)
 	copy(staging[Alignment:], "abcd")
-	state, size, err := request.State.Build(staging)
+	snapshot, err := request.State.Build(staging)
 	if err != nil {
 		t.Fatal(err)
 	}
-	second := state.(tree.Dict)[1]
-	if data := second.Value.(*tensor.Tensor).Shards[0].Data; second.Key != 0 || string(data) != "abc" || size != len(staging) {
-		t.Errorf("key %v holds %q, and the state takes %d bytes", second.Key, data, size)
+	second := snapshot.Tree.(tree.Dict)[1]
+	if data := second.Value.(*tensor.Tensor).Shards[0].Data; second.Key != 0 || string(data) != "abc" || snapshot.Size != len(staging) {
+		t.Errorf("key %v holds %q, and the state takes %d bytes", second.Key, data, snapshot.Size)
 	}
-	if _, _, err := request.State.Build(staging[:Alignment]); err == nil {
+	if _, err := request.State.Build(staging[:Alignment]); err == nil {
 		t.Error("a state larger than its staging memory is accepted")
 	}
 }
@@ -66,8 +66,8 @@ func FuzzRequest(f *testing.F) {
 		if Read(bytes.NewReader(data), &request) != nil {
 			return
 		}
-		if _, size, err := request.State.Build(staging); err == nil && (size < 0 || size > len(staging)) {
-			t.Errorf("a state takes %d of %d bytes", size, len(staging))
+		if snapshot, err := request.State.Build(staging); err == nil && (snapshot.Size < 0 || snapshot.Size > len(staging)) {
+			t.Errorf("a state takes %d of %d bytes", snapshot.Size, len(staging))
 		}
 	})
 }

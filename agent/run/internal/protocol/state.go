@@ -28,6 +28,8 @@ type State struct {
 	Tree    json.RawMessage `json:"tree"` // as in a manifest
 	Kinds   []Kind          `json:"kinds"`
 	Tensors []int           `json:"tensors"` // indexes of Kinds
+	// Buffers are the replicated tensors in which ranks may differ, as indexes of Tensors.
+	Buffers []int `json:"buffers,omitempty"`
 }
 
 // Validate checks that the kinds make sense, and that each tensor has one.
@@ -50,14 +52,27 @@ func (s *State) Validate() error {
 			return fmt.Errorf("there is no kind %d", kind)
 		}
 	}
+	for _, i := range s.Buffers {
+		if i < 0 || i >= len(s.Tensors) || len(s.Kinds[s.Tensors[i]].Boxes) != 1 {
+			return fmt.Errorf("tensor %d cannot be a buffer", i)
+		}
+	}
 	return nil
 }
 
-// Build returns the state's tree, with tensors that lie in staging, and how much of that they take.
-func (s *State) Build(staging []byte) (state any, size int, err error) {
+// A Snapshot is a State whose tensors lie in staging memory.
+type Snapshot struct {
+	Tree    any
+	Buffers []*tensor.Tensor
+	Size    int // of the staging memory that it takes
+}
+
+// Build returns the snapshot that s describes.
+func (s *State) Build(staging []byte) (snapshot Snapshot, err error) {
 	if err := s.Validate(); err != nil {
-		return nil, 0, err
+		return snapshot, err
 	}
+	size := 0
 	described, tensors := make([]tensor.Tensor, len(s.Tensors)), make([]*tensor.Tensor, len(s.Tensors))
 	for i, index := range s.Tensors {
 		kind := &s.Kinds[index]
@@ -66,15 +81,19 @@ func (s *State) Build(staging []byte) (state any, size int, err error) {
 			n := kind.DType.Bytes(box.Elements())
 			padded := (n + Alignment - 1) / Alignment * Alignment
 			if padded > len(staging)-size {
-				return nil, 0, fmt.Errorf("the tensors need more than the %d bytes of staging memory", len(staging))
+				return snapshot, fmt.Errorf("the tensors need more than the %d bytes of staging memory", len(staging))
 			}
 			shards[j], size = tensor.Shard{Box: box, Data: staging[size : size+n]}, size+padded
 		}
 		described[i] = tensor.Tensor{DType: kind.DType, Shape: kind.Shape, Layout: kind.Layout, Shards: shards}
 		tensors[i] = &described[i]
 	}
-	state, err = tree.Decode(s.Tree, tensors)
-	return state, size, err
+	for _, i := range s.Buffers {
+		snapshot.Buffers = append(snapshot.Buffers, tensors[i])
+	}
+	snapshot.Size = size
+	snapshot.Tree, err = tree.Decode(s.Tree, tensors)
+	return snapshot, err
 }
 
 // An Offer describes a checkpoint to one rank.
