@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/waypost/waypost/internal/jobtest"
 	"github.com/waypost/waypost/storage/gcstest"
@@ -62,6 +63,25 @@ func TestFailedLastSaveNamesACheckpointThatCommitsAfterIt(t *testing.T) {
 	})
 	jobtest.Run(t, 1, jobtest.Tiny(bucket.URL("run"), "checkpoint.every=5", "train.steps=7")...).
 		Says("403", "the checkpoint of step 5 is intact, and the 2 steps after it are lost")
+}
+
+func TestSavesDoNotPileUpBehindSlowCommits(t *testing.T) {
+	bucket := gcstest.Start(t)
+	bucket.Inject(func(r gcstest.Request) gcstest.Fault {
+		if r.Kind == gcstest.Upload && strings.HasSuffix(r.Object, "manifest.json") {
+			time.Sleep(50 * time.Millisecond)
+		}
+		return gcstest.Pass
+	})
+	job := jobtest.Run(t, 0, jobtest.Tiny(bucket.URL("run"), "checkpoint.every=1", "train.steps=16")...)
+	var step int64
+	for _, e := range job.Events() {
+		if e.Kind == "step" {
+			step = e.Step
+		} else if e.Kind == "checkpoint" && step > e.Step+4 && e.Seconds < 2 { // a later commit is overdue, and not waited for
+			t.Errorf("step %d was committed only after step %d", e.Step, step)
+		}
+	}
 }
 
 // holdUploads keeps the tensors of step 5 from the bucket, and returns a channel that tells when
