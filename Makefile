@@ -10,7 +10,7 @@ GOBUILD := CGO_ENABLED=0 go build -trimpath -tags $(TAGS)
 # Should a test forget its own emulator, the Cloud Storage client still looks no further than here.
 test race test-%: export STORAGE_EMULATOR_HOST := 127.0.0.1:1
 
-.PHONY: build demo bench test race lint test-torch test-netns
+.PHONY: build demo bench sweep test race lint test-torch test-netns
 
 build:
 	$(GOBUILD) -o $(BIN) ./cmd/waypost
@@ -18,10 +18,11 @@ build:
 demo: build
 	examples/demo.sh $(BIN)
 
-# ONLY="train allreduce" picks some of the comparisons, and DIR the disk to measure.
-bench: build
+# sweep times inputs that nothing was tuned to. ONLY="train allreduce" picks some of the comparisons,
+# and DIR the disk to measure.
+bench sweep: build
 	bench/peers/install
-	$(TORCH)/bin/python bench/run.py $(BIN) $(TORCH) $(JAX) --dir $(or $(DIR),.) $(ONLY)
+	$(TORCH)/bin/python bench/run.py $(BIN) $(TORCH) $(JAX) --dir $(or $(DIR),.) $(if $(filter sweep,$@),--sweep) $(ONLY)
 
 test:
 	go test -tags $(TAGS) ./...

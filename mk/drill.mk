@@ -1,4 +1,4 @@
-.PHONY: soak soak-short test-drills bench-recovery
+.PHONY: soak soak-short test-drills
 
 # SEED=N replays a soak.
 SOAK = $(BIN) drill --scenario soak $(if $(SEED),--seed $(SEED))
@@ -12,6 +12,3 @@ soak-short: build
 # Every scenario on data, fsdp and mixed meshes, on disk and on the Cloud Storage emulator.
 test-drills:
 	go test -tags $(TAGS),drills -parallel 3 -run Matrix ./e2e/drill
-
-bench-recovery: build
-	go run ./bench/recovery -waypost $(BIN) -torchrun $(TORCH)/bin/torchrun

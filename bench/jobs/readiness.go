@@ -41,7 +41,7 @@ func readiness(ctx context.Context, dir string) (result, error) {
 	j.await("start", 0)
 	j.await("step", 0)
 	held := stateBytes(j.Process().Pid)
-	if err := j.stop(); err != nil {
+	if err := j.stop(syscall.SIGKILL); err != nil {
 		return nil, err
 	}
 	saved, err := checkpoint.List(ctx, dir)

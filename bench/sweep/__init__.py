@@ -1,0 +1,1 @@
+"""Timings on inputs that nothing was tuned to."""
