@@ -1,7 +1,9 @@
 package checkpoint_test
 
 import (
+	"bytes"
 	"context"
+	"math"
 	"runtime"
 	"strings"
 	"syscall"
@@ -187,4 +189,49 @@ func TestInterruptedSaveDoesNotFailTheNext(t *testing.T) {
 	close(returned)
 	ok(t, j.save(2)...)
 	hasSteps(t, disk.Dir(), 2)
+}
+
+// The first large save is written while it is copied. Here the store stops at each of its first writes.
+func TestFirstAsyncSaveTakesTheValuesOfTheCall(t *testing.T) {
+	t.Parallel()
+	values := make([]int32, 9<<20+1)
+	state := map[string]any{"large": tensor.Of(values[3:], len(values)-3), "small": tensor.Of(values[:3], 3), "empty": tensor.Of(values[:0], 0)}
+	for i := 0; i < len(values); i += 1021 {
+		values[i] = int32(i + 1)
+	}
+	want := bytes.Clone(tensor.Bytes(values))
+	for _, calls := range []int{0, 5, math.MaxInt} {
+		j := startJob(t, newDisk(t), 1, checkpoint.Options{})
+		hold, _, release := storagetest.Hold(func(op storagetest.Op) bool { return op.N > calls })
+		j.stores[0].Inject(hold)
+		for step := range int64(2) { // the second meets the buffer while it is being warmed
+			_, err := j.managers[0].SaveAsync(ctx, step, state, checkpoint.SaveOptions{})
+			clear(values)
+			release()
+			if ok(t, err, errorOf(j.managers[0].Restore(ctx, state, checkpoint.RestoreOptions{}))); !bytes.Equal(tensor.Bytes(values), want) {
+				t.Fatalf("held after %d calls: save %d has other values", calls, step)
+			}
+		}
+		j.close()
+	}
+}
+
+func TestSavesEndInOrder(t *testing.T) {
+	disk := newDisk(t)
+	j := startJob(t, disk, 1, keepOne)
+	ok(t, j.save(1)...)
+	hold, reached, release := storagetest.Hold(func(op storagetest.Op) bool {
+		return op.Kind == storagetest.Remove && strings.HasPrefix(op.Name, "step-00000001")
+	})
+	defer release()
+	j.stores[0].Inject(hold)
+	j.begin(t, 2)
+	<-reached
+	broken := func(context.Context, []byte, int) error { return syscall.EIO }
+	failed, err := j.managers[0].Begin(ctx, 3, &tensor.Tensor{DType: tensor.U8, Shards: []tensor.Shard{{Source: broken}}}, checkpoint.SaveOptions{})
+	ok(t, err)
+	<-failed.Released()
+	staysOpen(t, failed)
+	release()
+	fails(t, syscall.EIO, "", errorOf(failed.Wait(ctx)))
 }

@@ -97,7 +97,9 @@ func (r *Reader) fill(ctx context.Context, template any, options LoadOptions, ru
 		}
 		requests = append(requests, bindings[rank].Requests)
 	}
-	if err := r.set.Read(ctx, slices.Concat(requests...), options.Progress); err != nil {
+	all := slices.Concat(requests...)
+	shared := r.overlaps(all, options.Mesh.Size()/max(len(templates), 1))
+	if err := r.set.Read(ctx, all, load.Options{Shared: shared, Progress: options.Progress}); err != nil {
 		return nil, err
 	}
 	return func() (_ any, err error) {
@@ -112,4 +114,14 @@ func (r *Reader) fill(ctx context.Context, template any, options LoadOptions, ru
 		}
 		return states[options.Rank], nil
 	}, nil
+}
+
+// overlaps reports whether so many processes, each with requests like these, read much of the
+// checkpoint more than once, as replicas do.
+func (r *Reader) overlaps(requests []load.Request, processes int) bool {
+	wanted := 0
+	for _, request := range requests {
+		wanted += r.set.Tensors[request.Tensor].DType.Bytes(request.Box.Elements())
+	}
+	return processes > 1 && float64(wanted)*float64(processes) > 1.5*float64(r.info.Bytes)
 }

@@ -73,7 +73,7 @@ type generation struct {
 
 	// Guarded by Manager.mu.
 	saves, restores int64
-	decided         <-chan struct{} // closed once the latest save has committed or failed
+	decided, done   <-chan struct{} // closed once the latest save has committed or failed, and has ended
 }
 
 func (g *generation) exchange(name string, number int64) *exchange {

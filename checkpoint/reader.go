@@ -211,7 +211,8 @@ func (r *Reader) request(ctx context.Context, slice Slice) (load.Request, error)
 	return load.Request{Query: load.Query{Tensor: index, Rank: slice.Rank, Box: slice.Box}, DType: slice.DType}, nil
 }
 
-// Source returns a function that reads any range of a slice's bytes, and their number.
+// Source returns a function that reads any range of a slice's bytes, and their number. Small slices
+// whose sources were made in a row are read together, so make them in the order of their use.
 func (r *Reader) Source(ctx context.Context, slice Slice) (source tensor.Source, size int, err error) {
 	request, err := r.request(ctx, slice)
 	if err != nil {
@@ -237,7 +238,7 @@ func (r *Reader) ReadAll(ctx context.Context, wanted []Slice, dsts [][]byte) (er
 		}
 		requests[i].Data = &dsts[i]
 	}
-	return r.set.Read(ctx, requests, nil)
+	return r.set.Read(ctx, requests, load.Options{})
 }
 
 // Verify checks every byte, and that the files hold all of every tensor. Its error names each

@@ -46,7 +46,7 @@ type Pending struct {
 // Released is closed once the save no longer reads the state's memory.
 func (p *Pending) Released() <-chan struct{} { return p.released }
 
-// Done is closed once the save has ended.
+// Done is closed once the save has ended, and so have all that began before it.
 func (p *Pending) Done() <-chan struct{} { return p.done }
 
 // Cancel stops this host's writing, so that the save fails on all hosts with context.Canceled.
@@ -98,7 +98,7 @@ func (m *Manager) Begin(ctx context.Context, step int64, state any, options Save
 }
 
 // Prepare touches the memory that SaveAsync needs for a state like this one, so that the first
-// save stalls no longer than the others.
+// save stalls no longer than the others. Without it, that one stalls about as long as a Save at most.
 func (m *Manager) Prepare(ctx context.Context, state any) error {
 	if err := m.settle(ctx); err != nil {
 		return err
@@ -175,9 +175,9 @@ func (m *Manager) start(ctx context.Context, step int64, state any, options Save
 	s := &save{
 		Manager: m, generation: g, SaveOptions: options, Pending: &Pending{released: make(chan struct{}), done: make(chan struct{})},
 		attempt: outdir.Attempt{Step: step, Epoch: g.Epoch.Number, Sequence: g.saves},
-		turn:    g.decided, decided: make(chan struct{}),
+		turn:    g.decided, before: g.done, decided: make(chan struct{}),
 	}
-	g.decided, m.pending = s.decided, append(m.pending, s.Pending)
+	g.decided, g.done, m.pending = s.decided, s.Pending.done, append(m.pending, s.Pending)
 	ctx, s.cancel = context.WithCancel(ctx)
 	if problem == nil {
 		problem = s.describe(s.prepare(ctx, state, snapshot))
@@ -186,6 +186,8 @@ func (m *Manager) start(ctx context.Context, step int64, state any, options Save
 	go s.run(ctx, problem)
 	if problem != nil {
 		return nil, problem
+	} else if s.finishCopy != nil {
+		s.finishCopy()
 	}
 	return s.Pending, nil
 }

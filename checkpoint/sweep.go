@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/waypost/waypost/checkpoint/internal/outdir"
 	"github.com/waypost/waypost/checkpoint/internal/parallel"
@@ -29,6 +30,7 @@ type sweeper struct {
 	keep   Keep
 	logger *slog.Logger
 	dryRun bool
+	latest atomic.Pointer[outdir.Attempt] // to have committed
 
 	mu     sync.Mutex
 	known  map[outdir.Attempt]Info // from the last sweep
@@ -45,6 +47,9 @@ func newSweeper(dir outdir.Dir, keep Keep, logger *slog.Logger) *sweeper {
 func (s *sweeper) afterCommit(ctx context.Context, committed outdir.Attempt, epoch outdir.Epoch) (swept Swept, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if *s.latest.Load() != committed {
+		return swept, nil // a later commit's sweep is waiting
+	}
 	if !s.keep.all() || s.clean.Epoch != committed.Epoch || s.clean.Sequence != committed.Sequence-1 {
 		s.sound[committed] = true
 		swept, err = s.sweep(ctx, &committed, func() error { return s.dir.Check(ctx, epoch) })

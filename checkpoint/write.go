@@ -27,7 +27,10 @@ type save struct {
 	SaveOptions
 	attempt outdir.Attempt
 	turn    <-chan struct{} // closed once the save before has been decided
+	before  <-chan struct{} // closed once that one has ended
 	decided chan struct{}
+
+	finishCopy func() // set if the state is written while it is being copied
 
 	plan    *plan.Plan
 	written []datafile.Written // by plan.Files
@@ -57,11 +60,16 @@ func (s *save) prepare(ctx context.Context, state any, snapshot bool) (err error
 	if err := s.digestCopies(ctx); err != nil {
 		return err
 	}
+	if s.history.usable() == nil { // or else files might be cloned, which takes their data in one piece
+		if s.finishCopy, err = s.staging.Race(s.plan.Files); err != nil || s.finishCopy != nil {
+			return err
+		}
+	}
 	return s.staging.Fill(ctx, s.plan.Files)
 }
 
 func (s *save) run(ctx context.Context, problem error) {
-	defer close(s.done)
+	defer close(s.Pending.done)
 	defer s.cancel()
 	if problem == nil {
 		problem = s.write(ctx)
@@ -81,6 +89,15 @@ func (s *save) run(ctx context.Context, problem error) {
 	close(s.decided)
 	if s.host() == 0 {
 		saved.Deleted = s.cleanUp(ctx, err)
+	}
+	if s.before != nil {
+		<-s.before
+	}
+	if s.finishCopy != nil {
+		s.mu.Lock()
+		s.staging.Warm()
+		s.finishCopy = nil
+		s.mu.Unlock()
 	}
 	s.plan, s.saved, s.err = nil, saved, s.describe(err)
 }
@@ -139,6 +156,7 @@ func (s *save) trace(ctx context.Context) {
 	if s.host() != 0 {
 		return
 	}
+	s.sweeper.latest.Store(new(s.attempt))
 	if err := s.dir.Trace(ctx, s.attempt); err != nil {
 		s.options.Logger.Warn("could not leave a trace of the commit beside its manifest", "error", err)
 	}

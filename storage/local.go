@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"sync"
 	"syscall"
 
 	"github.com/waypost/waypost/storage/internal/probe"
@@ -64,7 +65,7 @@ func (s *local) Open(ctx context.Context, name string) (_ Reader, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return &localReader{ctx, file, size}, nil
+	return &localReader{ctx: ctx, file: file, size: size}, nil
 }
 
 func (s *local) open(ctx context.Context, name string) (file *os.File, size int64, err error) {
@@ -113,15 +114,26 @@ type localReader struct {
 	ctx  context.Context
 	file *os.File
 	size int64
+
+	once   sync.Once
+	direct *os.File // see Direct
 }
 
-func (r *localReader) Size() int64  { return r.size }
-func (r *localReader) Close() error { return r.file.Close() }
+func (r *localReader) Size() int64 { return r.size }
 
-func (r *localReader) ReadAt(p []byte, offset int64) (n int, err error) {
+func (r *localReader) Close() error {
+	if r.once.Do(func() {}); r.direct != nil {
+		_ = r.direct.Close() // nothing was written
+	}
+	return r.file.Close()
+}
+
+func (r *localReader) ReadAt(p []byte, offset int64) (int, error) { return r.readAt(r.file, p, offset) }
+
+func (r *localReader) readAt(file *os.File, p []byte, offset int64) (n int, err error) {
 	if err = context.Cause(r.ctx); err == nil {
 		err = call(r.ctx, probe.Read, r.file.Name(), func() (err error) {
-			n, err = r.file.ReadAt(p, offset)
+			n, err = file.ReadAt(p, offset)
 			return err
 		})
 	}

@@ -15,6 +15,9 @@ func setDirect(file *os.File, on bool) error {
 	return err
 }
 
+// uncached never knows, so reads go through the cache.
+func uncached(*os.File, int64, int) bool { return false }
+
 // reserve does nothing: APFS places blocks as they are written.
 func reserve(*os.File, int64) error { return nil }
 

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"os"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -13,6 +14,22 @@ func setDirect(file *os.File, on bool) error {
 	}
 	_, err := unix.FcntlInt(file.Fd(), unix.F_SETFL, flags)
 	return err
+}
+
+// uncached reports whether most of a range of a file is known not to be in the page cache.
+func uncached(file *os.File, offset int64, size int) bool {
+	page := os.Getpagesize()
+	mapped, err := unix.Mmap(int(file.Fd()), offset-offset%int64(page), size, unix.PROT_READ, unix.MAP_SHARED)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = unix.Munmap(mapped) }()
+	pages, resident := make([]byte, (size+page-1)/page), 0
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&mapped[0])), uintptr(size), uintptr(unsafe.Pointer(&pages[0])))
+	for _, state := range pages {
+		resident += int(state & 1)
+	}
+	return errno == 0 && 2*resident < len(pages)
 }
 
 // reserve allocates a file's blocks ahead, which spares each direct write a journal entry.

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -70,14 +71,14 @@ func Diff(ctx context.Context, a, b *convert.Source, options DiffOptions) (Repor
 		return Report{}, fmt.Errorf("no name in either checkpoint matches %q", options.Pattern)
 	}
 	d := differ{found: []Difference{}, seen: map[Difference]bool{}}
-	for name, pair := range sides {
+	// In the order of their names, tensors lie mostly in the order of their files.
+	for _, name := range slices.Sorted(maps.Keys(sides)) {
+		pair := sides[name]
 		if err := d.add(ctx, name, pair[0], pair[1]); err != nil {
 			return Report{}, err
 		}
 		d.addPath(pair[0], pair[1])
 	}
-	// In the order of their names, tensors lie mostly in the order of their files.
-	slices.SortFunc(d.pairs, func(a, b *pair) int { return strings.Compare(a.Name, b.Name) })
 	if err := measure(ctx, d.pairs, options.Progress); err != nil {
 		return Report{}, err
 	}

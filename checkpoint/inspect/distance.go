@@ -51,32 +51,39 @@ func measure(ctx context.Context, pairs []*pair, progress convert.Progress) erro
 		*pair
 		offset int
 	}
-	var chunks []chunk
-	total := 0
+	var tasks [][]chunk // each of about a chunk's bytes
+	total, filled := 0, chunkSize
 	for _, p := range pairs {
 		for offset := 0; offset < p.size[0]; offset += chunkSize {
-			chunks = append(chunks, chunk{p, offset})
+			if filled >= chunkSize {
+				tasks, filled = append(tasks, nil), 0
+			}
+			tasks[len(tasks)-1] = append(tasks[len(tasks)-1], chunk{p, offset})
+			filled += min(chunkSize, p.size[0]-offset)
 		}
 		total += p.size[0]
 	}
 	advance := progress.Of(int64(total))
 	buffers := make(chan *[2][chunkSize]byte, comparers)
-	for range min(comparers, len(chunks)) {
+	for range min(comparers, len(tasks)) {
 		buffers <- new([2][chunkSize]byte)
 	}
-	return parallel.Each(ctx, comparers, len(chunks), func(ctx context.Context, i int) error {
-		c, buffer := chunks[i], <-buffers
+	return parallel.Each(ctx, comparers, len(tasks), func(ctx context.Context, i int) error {
+		buffer, done := <-buffers, 0
 		defer func() { buffers <- buffer }()
-		n := min(chunkSize, c.size[0]-c.offset)
-		for side, read := range c.read {
-			if err := read(ctx, buffer[side][:n], c.offset); err != nil {
-				return err
+		for _, c := range tasks[i] {
+			n := min(chunkSize, c.size[0]-c.offset)
+			for side, read := range c.read {
+				if err := read(ctx, buffer[side][:n], c.offset); err != nil {
+					return err
+				}
 			}
+			if a, b := buffer[0][:n], buffer[1][:n]; !bytes.Equal(a, b) {
+				c.merge(compare(c.dtype, a, b), c.offset*8/c.dtype.Bits())
+			}
+			done += n
 		}
-		if a, b := buffer[0][:n], buffer[1][:n]; !bytes.Equal(a, b) {
-			c.merge(compare(c.dtype, a, b), c.offset*8/c.dtype.Bits())
-		}
-		advance(int64(n))
+		advance(int64(done))
 		return nil
 	})
 }

@@ -20,17 +20,18 @@ const maxWorkers, maxRepeats = 64, 1000
 
 // Options say what to time.
 type Options struct {
-	State   string
-	Workers int
-	Repeats int
-	Dir     string
+	State    string
+	Workers  int
+	Repeats  int
+	Dir      string
+	Compress bool
 }
 
 // Check reports what is wrong with the options.
 func (o Options) Check() error {
 	switch {
 	case states[o.State] == nil:
-		return fmt.Errorf("unknown state %q: use gpt2, many or tiny", o.State)
+		return fmt.Errorf("unknown state %q: use %s", o.State, States)
 	case o.Workers < 1 || o.Workers > maxWorkers || o.Repeats < 1 || o.Repeats > maxRepeats:
 		return fmt.Errorf("use 1 to %d workers and 1 to %d repeats", maxWorkers, maxRepeats)
 	case !storage.IsLocal(o.Dir):
@@ -45,14 +46,17 @@ type Result struct {
 	Load    float64 `json:"load"`
 	Reshard float64 `json:"reshard"`
 	// Stall and StallCached are how long two asynchronous saves in a row hold the caller. The manager
-	// always reuses its buffer; StallFirst is the one save that has to fault it in.
+	// always reuses its buffer; StallFirst is the first save, which finds it untouched.
 	Stall       float64 `json:"stall"`
 	StallCached float64 `json:"stall_cached"`
 	StallFirst  float64 `json:"stall_first"`
 	LoadCold    float64 `json:"load_cold"`
 	ReshardCold float64 `json:"reshard_cold"`
 	RawWrite    float64 `json:"raw_write"`
-	Bytes       int64   `json:"bytes"`
+	// RawRead is a direct read of what RawWrite wrote, and RawCopy a plain copy of as much in memory.
+	RawRead float64 `json:"raw_read"`
+	RawCopy float64 `json:"raw_copy"`
+	Bytes   int64   `json:"bytes"`
 }
 
 // orders reach a worker on its standard input.

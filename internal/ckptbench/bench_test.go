@@ -22,7 +22,7 @@ func TestRun(t *testing.T) {
 	dir := t.TempDir()
 	t.Setenv("WAYPOST_SCOPE", dir)
 	result, err := Run(context.Background(), Options{State: "tiny", Workers: 3, Repeats: 1, Dir: dir}, []string{os.Args[0], "worker"})
-	if want := newState(states["tiny"](), nil, 0, false).bytes; err != nil || result.Save <= 0 || result.Bytes < int64(want) {
+	if want := NewState("tiny", 1, 0, false).bytes; err != nil || result.Save <= 0 || result.Bytes < int64(want) {
 		t.Fatalf("got %+v, %v; the state has %d bytes", result, err, want)
 	}
 	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
@@ -31,7 +31,9 @@ func TestRun(t *testing.T) {
 }
 
 func TestStatesHaveThePeersSizes(t *testing.T) {
-	for name, want := range map[string][2]int{"gpt2": {444, 3 * 124_439_808}, "many": {10_000, 40_960_000}} {
+	for name, want := range map[string][2]int{
+		"gpt2": {444, 3 * 124_439_808}, "many": {10_000, 40_960_000}, "swarm": {100_000, 25_600_000}, "huge": {1, 1 << 28}, "tiny": {4, 2762},
+	} {
 		got := [2]int{len(states[name]())}
 		for _, shape := range states[name]() {
 			got[1] += sharding.Elements(shape)
@@ -43,8 +45,8 @@ func TestStatesHaveThePeersSizes(t *testing.T) {
 }
 
 func TestCheckNoticesAnotherStep(t *testing.T) {
-	s := newState(states["tiny"](), nil, 0, true)
-	if s.fill(1); s.check(1) != nil || s.check(2) == nil {
-		t.Errorf("step 1 gives %v and step 2 gives %v", s.check(1), s.check(2))
+	s := NewState("tiny", 1, 0, true)
+	if s.Fill(1); s.Check(1) != nil || s.Check(2) == nil {
+		t.Errorf("step 1 gives %v and step 2 gives %v", s.Check(1), s.Check(2))
 	}
 }

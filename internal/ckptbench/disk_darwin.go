@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func createDirect(name string, _ int64) (*os.File, error) {
-	file, err := os.Create(name)
+func openDirect(name string, flags int, _ int64) (*os.File, error) {
+	file, err := os.OpenFile(name, flags, 0o666)
 	if err == nil {
 		_, err = unix.FcntlInt(file.Fd(), unix.F_NOCACHE, 1)
 	}
@@ -17,7 +17,7 @@ func createDirect(name string, _ int64) (*os.File, error) {
 
 func evict(file *os.File) error {
 	info, err := file.Stat()
-	if err != nil {
+	if err != nil || info.Size() == 0 {
 		return err
 	}
 	mapped, err := unix.Mmap(int(file.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_SHARED)

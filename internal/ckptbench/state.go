@@ -1,8 +1,9 @@
 package ckptbench
 
 import (
+	"bytes"
 	"fmt"
-	"math"
+	"slices"
 
 	"github.com/waypost/waypost/checkpoint/tensor"
 	"github.com/waypost/waypost/sharding"
@@ -12,14 +13,24 @@ const axis = "fsdp"
 
 type shapes map[string][]int
 
+// States names the states. All but bf16 are float32, and the peers' scripts have the same ones.
+const States = "gpt2, bf16, many, swarm, huge, odd or tiny"
+
 var states = map[string]func() shapes{
-	"gpt2": func() shapes { return gpt2(12, 768, 1024, 50257) },
-	"tiny": func() shapes { return gpt2(2, 32, 16, 257) },
-	"many": many,
+	"gpt2":  gpt2,
+	"bf16":  gpt2,
+	"many":  func() shapes { return experts(10_000, 64) },
+	"swarm": func() shapes { return experts(100_000, 16) },
+	"huge":  func() shapes { return shapes{"embedding.weight": {65536, 4096}} },
+	"odd":   odd,
+	"tiny": func() shapes {
+		return shapes{"fc1.weight": {64, 32}, "fc1.bias": {64}, "fc2.weight": {10, 64}, "fc2.bias": {10}}
+	},
 }
 
-// gpt2 is a GPT-2 with both AdamW moments. That of 124M parameters has 444 tensors and 1.49 GB.
-func gpt2(layers, width, context, vocab int) shapes {
+// gpt2 is GPT-2 124M with both AdamW moments: 444 tensors.
+func gpt2() shapes {
+	const layers, width, context, vocab = 12, 768, 1024, 50257
 	state := shapes{}
 	add := func(name string, shape ...int) {
 		for _, part := range []string{"model", "exp_avg", "exp_avg_sq"} {
@@ -45,91 +56,117 @@ func gpt2(layers, width, context, vocab int) shapes {
 	return state
 }
 
-// many is a mixture of experts: 10,000 small tensors, 164 MB.
-func many() shapes {
+// experts is a mixture of experts, with many small square tensors.
+func experts(count, side int) shapes {
 	state := shapes{}
-	for i := range 10_000 {
-		state[fmt.Sprintf("layers.%d.experts.%d.weight", i/100, i%100)] = []int{64, 64}
+	for i := range count {
+		state[fmt.Sprintf("layers.%d.experts.%d.weight", i/100, i%100)] = []int{side, side}
 	}
 	return state
 }
 
-// state is one rank's float32 tensors, whose values are a function of step, name and global index.
-type state struct {
-	tree  map[string]any
+// odd has prime and uneven shapes, some with fewer rows than there are ranks.
+func odd() shapes {
+	state := shapes{}
+	for block := range 16 {
+		for i, shape := range [][]int{{1}, {2}, {7}, {1, 4099}, {2, 3}, {5, 100003}, {100003, 5}, {1009, 1013}, {31, 37, 41}, {3, 7, 251, 233}} {
+			state[fmt.Sprintf("blocks.%d.t%d", block, i)] = shape
+		}
+	}
+	return state
+}
+
+// State is one rank's tensors, whose values are a function of step, name and global index.
+type State struct {
+	Tree  map[string]any
+	dtype tensor.DType
 	parts []part
 	bytes int
 }
 
+// A part is a rank's box of a tensor, seen as rows along the last dimension.
 type part struct {
-	name   string
-	values []float32
-	box    sharding.Box
-	width  int // of the global tensor's rows
+	name          string
+	data          []byte
+	first, length int // the global index of the first element, and the elements of a row
+	width         int // of the global tensor's rows
 }
 
-// newState shards each tensor, of one or two dimensions, along its first or its last.
-func newState(described shapes, mesh sharding.Mesh, rank int, last bool) *state {
-	s := &state{tree: map[string]any{}}
-	for name, shape := range described {
-		layout := sharding.Shard(0, axis)
+// Mesh is the mesh of so many ranks that states are cut over.
+func Mesh(ranks int) sharding.Mesh { return sharding.Mesh{{Name: axis, Size: ranks}} }
+
+// NewState returns one of States, with each tensor cut along its first dimension or its last.
+func NewState(name string, ranks, rank int, last bool) *State {
+	s := &State{Tree: map[string]any{}, dtype: tensor.F32}
+	if name == "bf16" {
+		s.dtype = tensor.BF16
+	}
+	for name, shape := range states[name]() {
+		layout, end := sharding.Shard(0, axis), len(shape)-1
 		if last {
-			layout = sharding.Shard(len(shape)-1, axis)
+			layout = sharding.Shard(end, axis)
 		}
-		box := layout.Spec.Box(mesh, shape, rank)
-		if len(shape) == 1 {
-			box = sharding.Box{Offset: []int{0, box.Offset[0]}, Shape: []int{1, box.Shape[0]}}
+		box, first := layout.Spec.Box(Mesh(ranks), shape, rank), 0
+		for d, size := range shape {
+			first = first*size + box.Offset[d]
 		}
-		values := make([]float32, box.Elements())
-		s.tree[name] = tensor.Of(values, shape...).With(layout)
-		s.parts, s.bytes = append(s.parts, part{name, values, box, shape[len(shape)-1]}), s.bytes+4*len(values)
+		data := make([]byte, s.dtype.Bytes(box.Elements()))
+		s.Tree[name] = &tensor.Tensor{DType: s.dtype, Shape: shape, Layout: layout, Shards: []tensor.Shard{{Box: box, Data: data}}}
+		s.parts, s.bytes = append(s.parts, part{name, data, first, box.Shape[end], shape[end]}), s.bytes+len(data)
 	}
 	return s
 }
 
-// rows calls visit with each local row and the key of its first element.
-func (s *state) rows(step int64, visit func(name string, row []float32, key uint32)) {
+// rows calls visit with each local row and the bytes that it has at a step.
+func (s *State) rows(step int64, visit func(name string, row, want []byte)) {
+	var values []uint32
 	for _, p := range s.parts {
-		seed := uint32(step)
+		key := uint32(step)
 		for _, c := range p.name {
-			seed = seed*16777619 + uint32(c)
+			key = key*16777619 + uint32(c)
 		}
-		for i := range p.box.Shape[0] {
-			first := (p.box.Offset[0]+i)*p.width + p.box.Offset[1]
-			visit(p.name, p.values[i*p.box.Shape[1]:][:p.box.Shape[1]], seed+uint32(first))
-		}
-	}
-}
-
-func value(key uint32) float32 { return math.Float32frombits(key*0x9E3779B1&0x81FFFFFF | 0x3C000000) }
-
-func (s *state) fill(step int64) {
-	s.rows(step, func(_ string, row []float32, key uint32) {
-		for i := range row {
-			row[i] = value(key + uint32(i))
-		}
-	})
-}
-
-func (s *state) clear() {
-	for _, p := range s.parts {
-		clear(p.values)
-	}
-}
-
-func (s *state) check(step int64) (err error) {
-	s.rows(step, func(name string, row []float32, key uint32) {
-		for i, got := range row {
-			if got != value(key+uint32(i)) && err == nil {
-				err = fmt.Errorf("%s was restored with wrong values", name)
+		key += uint32(p.first)
+		values = slices.Grow(values[:0], p.length)[:p.length]
+		for row := range slices.Chunk(p.data, max(s.dtype.Bytes(p.length), 1)) {
+			for i := range values {
+				values[i] = (key+uint32(i))*0x9E3779B1&0x81FFFFFF | 0x3C000000
 			}
+			want := tensor.Bytes(values)
+			if s.dtype != tensor.F32 {
+				halves := tensor.View[uint16](want)
+				for i, value := range values {
+					halves[i] = uint16(value >> 16)
+				}
+			}
+			visit(p.name, row, want[:len(row)])
+			key += uint32(p.width)
+		}
+	}
+}
+
+// Fill gives the tensors their values of a step.
+func (s *State) Fill(step int64) {
+	s.rows(step, func(_ string, row, want []byte) { copy(row, want) })
+}
+
+func (s *State) clear() {
+	for _, p := range s.parts {
+		clear(p.data)
+	}
+}
+
+// Check fails unless the tensors have their values of a step.
+func (s *State) Check(step int64) (err error) {
+	s.rows(step, func(name string, row, want []byte) {
+		if !bytes.Equal(row, want) && err == nil {
+			err = fmt.Errorf("%s was restored with wrong values", name)
 		}
 	})
 	return err
 }
 
-func (s *state) copyTo(dst []byte) {
+func (s *State) copyTo(dst []byte) {
 	for _, p := range s.parts {
-		dst = dst[copy(dst, tensor.Bytes(p.values)):]
+		dst = dst[copy(dst, p.data):]
 	}
 }

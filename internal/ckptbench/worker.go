@@ -14,7 +14,6 @@ import (
 
 	"github.com/waypost/waypost/checkpoint"
 	"github.com/waypost/waypost/coordinator"
-	"github.com/waypost/waypost/sharding"
 	"github.com/waypost/waypost/storage"
 )
 
@@ -24,7 +23,7 @@ type worker struct {
 	ctx           context.Context
 	group         *coordinator.Generation
 	manager       *checkpoint.Manager
-	rows, columns *state
+	rows, columns *State
 	raw           []byte
 
 	step, exchanges int64
@@ -51,19 +50,20 @@ func (o orders) measure() (Result, error) {
 	if w.group, err = session.Next(ctx); err != nil {
 		return Result{}, err
 	}
-	mesh := sharding.Mesh{{Name: axis, Size: o.Workers}}
-	w.rows, w.columns = newState(states[o.State](), mesh, o.Rank, false), newState(states[o.State](), mesh, o.Rank, true)
+	w.rows, w.columns = NewState(o.State, o.Workers, o.Rank, false), NewState(o.State, o.Workers, o.Rank, true)
 	w.raw = storage.AlignedBuffer((w.rows.bytes + storage.Alignment - 1) / storage.Alignment * storage.Alignment)
-	if w.manager, err = checkpoint.NewManager(ctx, filepath.Join(o.Dir, "out"), checkpoint.Options{Group: w.group, Mesh: mesh}); err != nil {
+	options := checkpoint.Options{Group: w.group, Mesh: Mesh(o.Workers), Compress: o.Compress}
+	if w.manager, err = checkpoint.NewManager(ctx, filepath.Join(o.Dir, "out"), options); err != nil {
 		return Result{}, err
 	}
 	w.discard(w.saveAsync(&w.result.StallFirst))
+	w.do(func() error { return w.manager.Prepare(ctx, w.rows.Tree) })
 	for number := range o.Repeats {
 		w.round(number)
 	}
 	for figure, times := range w.times {
 		slices.Sort(times)
-		*figure = math.Round((times[len(times)/2]+times[(len(times)-1)/2])/2*1e4) / 1e4
+		*figure = math.Round((times[len(times)/2]+times[(len(times)-1)/2])/2*1e6) / 1e6
 	}
 	if err := errors.Join(w.err, w.manager.Close()); err != nil {
 		return Result{}, err
@@ -81,7 +81,7 @@ func (o orders) measure() (Result, error) {
 func (w *worker) round(number int) {
 	var saved checkpoint.Saved
 	w.advance()
-	w.rows.copyTo(w.raw)
+	w.timed(&w.result.RawCopy, func() error { w.rows.copyTo(w.raw); return nil })
 	rawName := filepath.Join(w.Dir, fmt.Sprint("raw-", w.Rank))
 	// A disk's speed depends on what it has just done, so the two take turns at going first.
 	for turn := range 2 {
@@ -90,17 +90,19 @@ func (w *worker) round(number int) {
 			continue
 		}
 		w.timed(&w.result.Save, func() (err error) {
-			saved, err = w.manager.Save(w.ctx, w.step, w.rows.tree, checkpoint.SaveOptions{})
+			saved, err = w.manager.Save(w.ctx, w.step, w.rows.Tree, checkpoint.SaveOptions{})
 			return err
 		})
 	}
+	w.timed(&w.result.RawRead, func() error { return readRaw(rawName, w.raw) })
 	w.do(func() error { return os.Remove(rawName) })
 	w.result.Bytes = saved.Bytes
-	w.do(func() error { return evictFolder(saved.URL) })
+	w.evict(saved)
 	w.load(&w.result.LoadCold, w.rows)
+	w.do(func() error { return Cache(saved.URL) })
 	w.load(&w.result.Load, w.rows)
 	w.load(&w.result.Reshard, w.columns)
-	w.do(func() error { return evictFolder(saved.URL) })
+	w.evict(saved)
 	w.load(&w.result.ReshardCold, w.columns)
 	w.discard(saved)
 	w.discard(w.saveAsync(&w.result.Stall))
@@ -116,7 +118,7 @@ func (w *worker) do(call func() error) {
 // advance changes every value, so that no save can reuse another's files.
 func (w *worker) advance() {
 	w.step++
-	w.rows.fill(w.step)
+	w.rows.Fill(w.step)
 }
 
 // slowest returns the largest of the workers' numbers, once all have one.
@@ -141,20 +143,20 @@ func (w *worker) timed(figure *float64, call func() error) {
 	w.times[figure] = append(w.times[figure], w.slowest(time.Since(start).Seconds()))
 }
 
-func (w *worker) load(figure *float64, into *state) {
+func (w *worker) load(figure *float64, into *State) {
 	into.clear()
 	w.timed(figure, func() error {
-		_, err := w.manager.Restore(w.ctx, into.tree, checkpoint.RestoreOptions{})
+		_, err := w.manager.Restore(w.ctx, into.Tree, checkpoint.RestoreOptions{})
 		return err
 	})
-	w.do(func() error { return into.check(w.step) })
+	w.do(func() error { return into.Check(w.step) })
 }
 
 func (w *worker) saveAsync(figure *float64) (saved checkpoint.Saved) {
 	var pending *checkpoint.Pending
 	w.advance()
 	w.timed(figure, func() (err error) {
-		pending, err = w.manager.SaveAsync(w.ctx, w.step, w.rows.tree, checkpoint.SaveOptions{})
+		pending, err = w.manager.SaveAsync(w.ctx, w.step, w.rows.Tree, checkpoint.SaveOptions{})
 		return err
 	})
 	w.do(func() (err error) {
@@ -164,6 +166,10 @@ func (w *worker) saveAsync(figure *float64) (saved checkpoint.Saved) {
 	return saved
 }
 
+func (w *worker) evict(saved checkpoint.Saved) {
+	w.do(func() error { return Evict(saved.URL) })
+}
+
 func (w *worker) discard(saved checkpoint.Saved) {
 	if w.Rank == 0 {
 		w.do(func() error {
@@ -171,31 +177,4 @@ func (w *worker) discard(saved checkpoint.Saved) {
 			return err
 		})
 	}
-}
-
-// writeRaw is the yardstick for a save: as many bytes, from aligned memory to a synced file.
-func writeRaw(name string, data []byte) error {
-	file, err := createDirect(name, int64(len(data)))
-	if err != nil {
-		return err
-	}
-	for chunk := range slices.Chunk(data, 64<<20) {
-		if err == nil {
-			_, err = file.Write(chunk)
-		}
-	}
-	return errors.Join(err, file.Sync(), file.Close())
-}
-
-// evictFolder drops a folder's files from the page cache.
-func evictFolder(dir string) error {
-	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		file, openErr := os.Open(filepath.Join(dir, entry.Name()))
-		if openErr != nil {
-			return openErr
-		}
-		err = errors.Join(err, evict(file), file.Close())
-	}
-	return err
 }

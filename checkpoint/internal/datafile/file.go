@@ -118,11 +118,17 @@ func (f *File) checked(url string, fileSize int64, err error) (*File, error) {
 }
 
 func readAt(r io.ReaderAt, url string, dst []byte, offset int) error {
-	switch n, err := r.ReadAt(dst, int64(offset)); {
-	case n == len(dst):
-		return nil
+	if n, err := r.ReadAt(dst, int64(offset)); n < len(dst) {
+		return shortRead(url, offset+n, err)
+	}
+	return nil
+}
+
+// shortRead explains a read that stopped early, at the given byte.
+func shortRead(url string, end int, err error) error {
+	switch {
 	case errors.Is(err, io.EOF):
-		return manifest.Damaged(url, "it ends at byte %d", offset+n)
+		return manifest.Damaged(url, "it ends at byte %d", end)
 	case errors.Is(err, storage.ErrNotExist):
 		return manifest.Damaged(url, "it is missing")
 	default:

@@ -12,6 +12,7 @@ import (
 	"github.com/waypost/waypost/checkpoint/internal/manifest"
 	"github.com/waypost/waypost/checkpoint/tensor"
 	"github.com/waypost/waypost/sharding"
+	"github.com/waypost/waypost/storage"
 )
 
 // Target is memory that wants the elements it shares with one of a file's entries.
@@ -91,14 +92,40 @@ func (f *File) stored(b Block) (start, end int) {
 	return start, start + f.size(b)
 }
 
-// Read reads blocks, checks them and copies them to their targets. Neighbours are read together:
-// a block's worth from a local file, so that it stays in the cache, and many from a remote one.
-func (f *File) Read(r io.ReaderAt, blocks []Block, remote bool, progress func(bytes int64)) error {
+// Access says how best to read a file.
+type Access int
+
+// The kinds of access.
+const (
+	Cached Access = iota // from a disk, through the page cache
+	Once                 // from a disk, and nobody needs the same blocks soon
+	Remote               // from a bucket
+)
+
+// directWindow is how much is read at once past the page cache.
+const directWindow = 2 << 20
+
+// Size returns the uncompressed bytes of blocks.
+func (f *File) Size(blocks []Block) (bytes int) {
+	for _, b := range blocks {
+		bytes += f.size(b)
+	}
+	return bytes
+}
+
+// Read reads blocks, checks them and copies them to their targets. Neighbours are read together: a
+// block's worth from the page cache, so that it stays in the core's, and many from a disk or a bucket.
+func (f *File) Read(r storage.Reader, blocks []Block, access Access, progress func(bytes int64)) error {
 	buffer := borrow()
 	defer giveBack(buffer)
-	window := BlockSize
-	if remote {
+	window, direct := BlockSize, io.ReaderAt(nil)
+	if access == Remote {
 		window = chunkSize
+	} else if size := f.Size(blocks); access == Once && size >= 2*BlockSize {
+		start, _ := f.stored(blocks[0])
+		if direct = storage.Direct(r, int64(start), size); direct != nil {
+			window = directWindow
+		}
 	}
 	for len(blocks) > 0 {
 		start, end := f.stored(blocks[0])
@@ -110,7 +137,19 @@ func (f *File) Read(r io.ReaderAt, blocks []Block, remote bool, progress func(by
 			}
 			end, bytes = to, bytes+f.size(blocks[n])
 		}
-		if err := f.readBatch(r, blocks[:n], buffer[:end-start], buffer[chunkSize:]); err != nil {
+		batch, filled, err := buffer[:end-start], -1, error(nil)
+		if direct != nil && bytes >= BlockSize {
+			batch, err = readAligned(direct, f.URL, buffer, start, end)
+		} else {
+			if n == 1 && f.offsets == nil {
+				batch, filled = f.place(blocks[0], batch)
+			}
+			err = readAt(r, f.URL, batch, start)
+		}
+		if err == nil {
+			err = f.deliver(blocks[:n], batch, buffer[chunkSize:], filled)
+		}
+		if err != nil {
 			return err
 		}
 		progress(int64(bytes))
@@ -119,15 +158,20 @@ func (f *File) Read(r io.ReaderAt, blocks []Block, remote bool, progress func(by
 	return nil
 }
 
-func (f *File) readBatch(r io.ReaderAt, blocks []Block, batch, spare []byte) error {
+// readAligned returns bytes [start, end) of a file, which it reads in whole pages into buffer.
+func readAligned(r io.ReaderAt, url string, buffer []byte, start, end int) ([]byte, error) {
+	first := start &^ (storage.Alignment - 1)
+	n, err := r.ReadAt(buffer[:(end-first+storage.Alignment-1)&^(storage.Alignment-1)], int64(first))
+	if first+n < end {
+		return nil, shortRead(url, first+n, err)
+	}
+	return buffer[start-first : end-first], nil
+}
+
+// deliver checks the blocks that batch holds, and copies them to all their targets but the one that
+// batch has filled, if that is not -1.
+func (f *File) deliver(blocks []Block, batch, spare []byte, filled int) error {
 	start, _ := f.stored(blocks[0])
-	filled := -1 // the target that a block was read or decompressed into
-	if len(blocks) == 1 && f.offsets == nil {
-		batch, filled = f.place(blocks[0], batch)
-	}
-	if err := readAt(r, f.URL, batch, start); err != nil {
-		return err
-	}
 	for _, b := range blocks {
 		from, to := f.stored(b)
 		data := batch[from-start : to-start]

@@ -1,6 +1,7 @@
 package load
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,13 +25,21 @@ type Request struct {
 	Data *[]byte
 }
 
+// Options describe a Read.
+type Options struct {
+	// Shared says that other processes read the same blocks, so these belong in the page cache.
+	Shared bool
+	// Progress, if set, is called concurrently with the number of further bytes read.
+	Progress func(bytes int64)
+}
+
 type task struct {
 	file   int
 	blocks []datafile.Block
 }
 
 // Read serves requests. It reads each block that they need once, and no other.
-func (s *Set) Read(ctx context.Context, requests []Request, progress func(bytes int64)) error {
+func (s *Set) Read(ctx context.Context, requests []Request, options Options) error {
 	queries := make([]Query, len(requests))
 	for i := range requests {
 		queries[i] = requests[i].Query
@@ -48,7 +57,9 @@ func (s *Set) Read(ctx context.Context, requests []Request, progress func(bytes 
 	for file, count := range counts {
 		targets[file] = make([]datafile.Target, 0, count)
 	}
+	wanted, read := 0, 0
 	for i, r := range requests {
+		wanted += s.Tensors[r.Tensor].DType.Bytes(r.Box.Elements())
 		if *r.Data == nil {
 			*r.Data = make([]byte, r.DType.Bytes(r.Box.Elements()))
 		}
@@ -67,9 +78,11 @@ func (s *Set) Read(ctx context.Context, requests []Request, progress func(bytes 
 		if err != nil {
 			return err
 		}
-		tasks = s.appendTasks(tasks, file, blocks)
+		tasks, read = s.appendTasks(tasks, file, blocks), read+s.files[file].Size(blocks)
 	}
-	return s.run(ctx, tasks, progress)
+	// What is left over of the blocks is wanted by another rank, or by the next call.
+	options.Shared = options.Shared || read > wanted+wanted/4
+	return s.run(ctx, tasks, options)
 }
 
 func (s *Set) appendTasks(tasks []task, file int, blocks []datafile.Block) []task {
@@ -80,31 +93,52 @@ func (s *Set) appendTasks(tasks []task, file int, blocks []datafile.Block) []tas
 	return tasks
 }
 
-func (s *Set) run(ctx context.Context, tasks []task, progress func(bytes int64)) error {
+func (s *Set) run(ctx context.Context, tasks []task, options Options) error {
+	progress, access := options.Progress, datafile.Once
 	if progress == nil {
 		progress = func(int64) {}
 	}
+	if s.remote {
+		access = datafile.Remote
+	} else if options.Shared {
+		access = datafile.Cached
+	}
 	return s.explain(ctx, parallel.Each(ctx, s.workers(), len(tasks), func(_ context.Context, i int) error {
 		return s.use(tasks[i].file, func(r storage.Reader) error {
-			return s.files[tasks[i].file].Read(r, tasks[i].blocks, s.remote, progress)
+			return s.files[tasks[i].file].Read(r, tasks[i].blocks, access, progress)
 		})
 	}))
 }
 
 // VerifyFiles checks every byte of every file. Its error names each file that is damaged.
 func (s *Set) VerifyFiles(ctx context.Context, progress func(bytes int64)) error {
+	all, tasks := make([]int, len(s.Files)), []task(nil)
+	for i := range all {
+		all[i] = i
+	}
+	err := s.headers(ctx, all)
+	if err == nil {
+		for i := range s.Files {
+			tasks = s.appendTasks(tasks, i, s.files[i].AllBlocks())
+		}
+		err = s.run(ctx, tasks, Options{Progress: progress})
+	}
+	if !errors.Is(err, manifest.ErrDamaged) {
+		return err
+	}
+	// That stopped at the first damage, so the files are now checked one by one.
 	var damage []error
 	for i := range s.Files {
 		err := s.headers(ctx, []int{i})
 		if err == nil {
-			err = s.run(ctx, s.appendTasks(nil, i, s.files[i].AllBlocks()), progress)
+			err = s.run(ctx, s.appendTasks(nil, i, s.files[i].AllBlocks()), Options{})
 		}
 		if err != nil && !errors.Is(err, manifest.ErrDamaged) {
 			return err
 		}
 		damage = append(damage, err)
 	}
-	return errors.Join(damage...)
+	return cmp.Or(errors.Join(damage...), err)
 }
 
 // Verify checks every byte, and that the files hold all of every tensor.
@@ -112,8 +146,12 @@ func (s *Set) Verify(ctx context.Context, progress func(bytes int64)) error {
 	if err := s.VerifyFiles(ctx, progress); err != nil {
 		return err
 	}
-	for i := range s.Tensors {
-		if _, err := s.Parts(ctx, i); err != nil {
+	for next := 0; next < len(s.Tensors); {
+		var queries []Query
+		for ; next < len(s.Tensors) && len(queries)*s.Mesh.Size() < 1<<14; next++ {
+			queries = s.appendWhole(queries, next)
+		}
+		if _, err := s.Locate(ctx, queries); err != nil {
 			return err
 		}
 	}
@@ -122,39 +160,16 @@ func (s *Set) Verify(ctx context.Context, progress func(bytes int64)) error {
 
 // Parts returns all stored boxes of a tensor; of a per-rank one, in rank order.
 func (s *Set) Parts(ctx context.Context, tensor int) ([]Part, error) {
-	t := &s.Tensors[tensor]
-	queries := []Query{{Tensor: tensor, Box: sharding.Whole(t.Shape)}}
-	for rank := 1; t.Layout.Kind == sharding.PerRank && rank < s.Mesh.Size(); rank++ {
-		queries = append(queries, Query{Tensor: tensor, Rank: rank})
-	}
-	located, err := s.Locate(ctx, queries)
+	located, err := s.Locate(ctx, s.appendWhole(nil, tensor))
 	return slices.Concat(located...), err
 }
 
-// Source returns a function that reads byte ranges of a box, as dtype.
-func (s *Set) Source(q Query, dtype tensor.DType) tensor.Source {
-	size := dtype.Bytes(q.Box.Elements())
-	// A range is widened to a multiple of this many bytes, which hold whole elements.
-	unit := dtype.Bits() / min(dtype.Bits()&-dtype.Bits(), 8)
-	return func(ctx context.Context, dst []byte, offset int) error {
-		if offset < 0 || len(dst) > size-offset {
-			return fmt.Errorf("bytes %d to %d are outside box %v", offset, offset+len(dst), q.Box)
-		}
-		start, end := offset/unit*unit, (offset+len(dst)+unit-1)/unit*unit
-		buffer := dst
-		if end-start != len(dst) {
-			buffer = make([]byte, end-start)
-			defer func() { copy(dst, buffer[offset-start:]) }()
-		}
-		var requests []Request
-		at := 0
-		for _, box := range q.Box.Range(start*8/dtype.Bits(), end*8/dtype.Bits()) {
-			if !dtype.Packs(box.Elements()) {
-				return fmt.Errorf("%q: the rows of box %v of %v end inside a byte", s.Tensors[q.Tensor].Name, q.Box, dtype)
-			}
-			data := buffer[at:][:dtype.Bytes(box.Elements())]
-			requests, at = append(requests, Request{Query{q.Tensor, q.Rank, box}, dtype, &data}), at+len(data)
-		}
-		return s.Read(ctx, requests, nil)
+// appendWhole appends the queries for all of a tensor.
+func (s *Set) appendWhole(queries []Query, tensor int) []Query {
+	t := &s.Tensors[tensor]
+	queries = append(queries, Query{Tensor: tensor, Box: sharding.Whole(t.Shape)})
+	for rank := 1; t.Layout.Kind == sharding.PerRank && rank < s.Mesh.Size(); rank++ {
+		queries = append(queries, Query{Tensor: tensor, Rank: rank})
 	}
+	return queries
 }

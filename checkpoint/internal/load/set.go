@@ -36,6 +36,8 @@ type Set struct {
 	mu   sync.Mutex
 	open map[int]storage.Reader
 
+	batches batches
+
 	indexing sync.Mutex
 	custom   map[string][]Part // all boxes of Custom and foreign tensors; nil until needed
 }

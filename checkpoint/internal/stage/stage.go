@@ -12,21 +12,31 @@ import (
 	"github.com/waypost/waypost/checkpoint/internal/plan"
 )
 
-// pieceSize is the work that a goroutine takes at a time.
+// pieceSize is the work that a goroutine takes at a time. It divides what a writer asks of a Source.
 const pieceSize = 4 << 20
 
 // Buffer is memory that is mapped once and used by save after save: touching fresh pages costs
 // several times as much as the copy. It is outside Go's heap, which would reserve as much again.
-type Buffer struct{ memory []byte }
+type Buffer struct {
+	memory      []byte
+	untouched   []byte // for Warm
+	stopWarming func()
+}
 
-// Reserve makes the buffer large enough for files. Its pages are faulted in by their first use.
-func (b *Buffer) Reserve(files []plan.File) (err error) {
+func sizeOf(files []plan.File) int {
 	size := 0
 	for _, file := range files {
 		for _, item := range file.Items {
 			size += len(item.Data)
 		}
 	}
+	return size
+}
+
+// reserve makes the buffer large enough for files. Its pages are faulted in by their first use.
+func (b *Buffer) reserve(files []plan.File) (err error) {
+	b.settle()
+	size := sizeOf(files)
 	if size <= len(b.memory) {
 		return nil
 	}
@@ -42,7 +52,7 @@ func (b *Buffer) Reserve(files []plan.File) (err error) {
 
 // Free returns the memory to the system.
 func (b *Buffer) Free() {
-	if b.memory != nil {
+	if b.settle(); b.memory != nil {
 		_ = unix.Munmap(b.memory) // fails only for memory that is not mapped
 		b.memory = nil
 	}
@@ -52,7 +62,7 @@ type move struct{ dst, src []byte }
 
 // Fill copies the files' data into the buffer, and points the items at it.
 func (b *Buffer) Fill(ctx context.Context, files []plan.File) error {
-	if err := b.Reserve(files); err != nil {
+	if err := b.reserve(files); err != nil {
 		return err
 	}
 	var moves []move
