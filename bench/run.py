@@ -9,7 +9,7 @@ from pathlib import Path
 
 from compare import checkpoints, collectives, jobs, sampling, training
 from measure import Bench
-from sweep import trainer
+from sweep import client, trainer
 
 # The comparisons that have targets, and those on inputs that nothing was tuned to.
 TARGETED = [
@@ -23,6 +23,7 @@ TARGETED = [
     collectives.allreduce,
 ]
 SWEEP = [trainer.untuned_training, trainer.untuned_sampling, trainer.life]
+SWEEP += [client.from_torch, client.from_jax, client.around_python]
 COMPARISONS = {f.__name__: f for f in TARGETED + SWEEP}
 
 

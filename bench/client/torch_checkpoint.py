@@ -47,7 +47,7 @@ def measure(state: State, transposed: State, root: str, repeats: int, compress: 
                 times.setdefault(name, []).append(timed(call)[0] / (IDLE_STEPS if name == "idle_step" else 1))
                 manager.join()
         if dist.get_rank() == 0:
-            shutil.rmtree(manager.out, ignore_errors=manager.out.startswith("gs:"))
+            shutil.rmtree(manager.out)
         dist.barrier()
     return medians(times)
 
