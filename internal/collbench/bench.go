@@ -3,13 +3,14 @@ package collbench
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -30,33 +31,53 @@ const (
 	AllReduce     = "allreduce"
 	ReduceScatter = "reduce-scatter"
 	AllGather     = "all-gather"
+	Broadcast     = "broadcast" // from each rank in turn
+	AllToAll      = "all-to-all"
 )
 
-const maxWorkers, maxTotalBytes = 256, 16 << 30
+var (
+	operations = []string{AllReduce, ReduceScatter, AllGather, Broadcast, AllToAll}
+	reductions = map[string]collectives.Op{"sum": collectives.Sum, "min": collectives.Min, "max": collectives.Max}
+)
+
+const maxWorkers, maxCalls, maxTotalBytes = 256, 1_000_000, 16 << 30
 
 // Options say what to time.
 type Options struct {
 	Operation string
+	Type      string // of the elements
+	Reduction string
 	Transport string
 	Workers   int
 	PerHost   int // workers that share memory under TCP
 	Encrypt   bool
 	Sizes     []int // of each worker's whole buffer, in bytes
+	Calls     int   // to time at each size; 0 for as many as move about 256 MiB
 }
 
 // Check reports what is wrong with the options.
 func (o Options) Check() error {
+	element := types[o.Type].size
+	_, reduces := reductions[o.Reduction]
 	switch {
-	case !slices.Contains([]string{AllReduce, ReduceScatter, AllGather}, o.Operation):
-		return fmt.Errorf("unknown operation %q: use %s, %s or %s", o.Operation, AllReduce, ReduceScatter, AllGather)
+	case !slices.Contains(operations, o.Operation):
+		return fmt.Errorf("unknown operation %q: use one of %s", o.Operation, strings.Join(operations, ", "))
+	case element == 0:
+		return fmt.Errorf("unknown element type %q: use one of %s", o.Type, strings.Join(slices.Sorted(maps.Keys(types)), ", "))
+	case !reduces:
+		return fmt.Errorf("unknown reduction %q: use sum, min or max", o.Reduction)
+	case o.Calls < 0 || o.Calls > maxCalls:
+		return fmt.Errorf("time 1 to %d calls", maxCalls)
 	case !slices.Contains([]string{Shm, TCP, TLSLoop}, o.Transport):
 		return fmt.Errorf("unknown transport %q: use %s, %s or %s", o.Transport, Shm, TCP, TLSLoop)
 	case o.Workers < 1 || o.Workers > maxWorkers || o.PerHost < 1:
 		return fmt.Errorf("use 1 to %d workers, and at least 1 on each host", maxWorkers)
 	case o.Transport == TLSLoop && (o.Workers != 2 || o.PerHost != 1 || !o.Encrypt || o.Operation != AllReduce):
 		return fmt.Errorf("%s stands only for an encrypted %s between 2 workers", TLSLoop, AllReduce)
-	case len(o.Sizes) == 0 || slices.ContainsFunc(o.Sizes, func(size int) bool { return size < 4 || size%4 != 0 }):
-		return errors.New("each size must be a positive multiple of 4 bytes")
+	case len(o.Sizes) == 0 || slices.ContainsFunc(o.Sizes, func(size int) bool { return size < element || size%element != 0 }):
+		return fmt.Errorf("each size must be a positive multiple of %d bytes", element)
+	case o.Operation == AllToAll && slices.ContainsFunc(o.Sizes, func(size int) bool { return size%(element*o.Workers) != 0 }):
+		return fmt.Errorf("%s needs equal blocks: each size must be a multiple of %d bytes", AllToAll, element*o.Workers)
 	case slices.Max(o.Sizes) > maxTotalBytes/o.Workers:
 		return fmt.Errorf("%d buffers of %d bytes are more than the limit of 16 GiB", o.Workers, slices.Max(o.Sizes))
 	}
@@ -84,7 +105,7 @@ func Run(ctx context.Context, options Options, worker []string) ([]float64, erro
 		var err error
 		if rank%options.PerHost == 0 {
 			ranks := min(options.PerHost, options.Workers-rank)
-			if segment, err = collectives.NewSegment(ranks, slices.Max(options.Sizes)); err != nil {
+			if segment, err = collectives.NewSegment(ranks, collectives.AllocSize(slices.Max(options.Sizes))+collectives.AllocSize(1)); err != nil {
 				return nil, err
 			}
 			defer segment.Close()

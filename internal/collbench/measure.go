@@ -1,10 +1,10 @@
 package collbench
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"io"
 	"math"
 	"net"
@@ -37,69 +37,20 @@ func (o orders) measure() ([]float64, error) {
 		return nil, err
 	}
 	defer comm.Close()
-	buf, err := collectives.Alloc[float32](comm, slices.Max(o.Sizes)/4)
-	if err != nil {
-		return nil, err
-	}
-	if err := o.verify(comm.World(), buf); err != nil {
-		return nil, err
-	}
-	clear(buf)
-	if err := settle(comm.World(), buf[:1]); err != nil {
-		return nil, err
-	}
-	return o.medians(func(size int) error { return o.operate(comm.World(), buf[:size/4]) })
+	return types[o.Type].measure(o, comm)
 }
 
 // settle keeps the workers busy for 50 ms. They are not bound to cores, and two that start on the
-// same one share it until the kernel notices. It leaves flag zero.
-func settle(g *collectives.Group, flag []float32) error {
-	defer clear(flag)
-	for start := time.Now(); flag[0] == 0; {
+// same one share it until the kernel notices.
+func settle(comm *collectives.Comm) error {
+	flag, err := collectives.Alloc[uint8](comm, 1)
+	for start := time.Now(); err == nil && flag[0] == 0; {
 		if time.Since(start) > 50*time.Millisecond {
 			flag[0] = 1
 		}
-		if err := collectives.AllReduce(g, flag, collectives.Max); err != nil {
-			return err
-		}
+		err = collectives.AllReduce(comm.World(), flag, collectives.Max)
 	}
-	return nil
-}
-
-func (o orders) operate(g *collectives.Group, buf []float32) error {
-	switch o.Operation {
-	case ReduceScatter:
-		return collectives.ReduceScatter(g, buf, collectives.Sum)
-	case AllGather:
-		return collectives.AllGather(g, buf)
-	}
-	return collectives.AllReduce(g, buf, collectives.Sum)
-}
-
-// verify checks the result of one untimed call at each size.
-func (o orders) verify(g *collectives.Group, buf []float32) error {
-	for _, size := range o.Sizes {
-		buf := buf[:size/4]
-		for i := range buf {
-			buf[i] = float32(i%251 + o.Rank)
-		}
-		if err := o.operate(g, buf); err != nil {
-			return err
-		}
-		for owner := range o.Workers {
-			span := g.Span(len(buf), owner)
-			for i := span.Start; i < span.End && (owner == o.Rank || o.Operation != ReduceScatter); i++ {
-				want := i%251*o.Workers + o.Workers*(o.Workers-1)/2
-				if o.Operation == AllGather {
-					want = i%251 + owner
-				}
-				if buf[i] != float32(want) {
-					return fmt.Errorf("%s of %d bytes: element %d is %g, not %d", o.Operation, size, i, buf[i], want)
-				}
-			}
-		}
-	}
-	return nil
+	return err
 }
 
 // measureLoop sends and receives at once what an all-reduce between two ranks has to.
@@ -133,11 +84,11 @@ func (o orders) measureLoop(listener net.Listener) ([]float64, error) {
 	})
 }
 
-// medians times between 15 and 1,000 calls at each size, about 256 MiB in all, back to back.
+// medians times calls back to back at each size.
 func (o orders) medians(call func(size int) error) ([]float64, error) {
 	var medians []float64
 	for _, size := range o.Sizes {
-		times := make([]time.Duration, max(15, min(1000, (256<<20)/size)))
+		times := make([]time.Duration, cmp.Or(o.Calls, max(15, min(1000, (256<<20)/size))))
 		for i := range times {
 			start := time.Now()
 			if err := call(size); err != nil {
@@ -147,7 +98,10 @@ func (o orders) medians(call func(size int) error) ([]float64, error) {
 		}
 		slices.Sort(times)
 		median := (times[(len(times)-1)/2] + times[len(times)/2]) / 2
-		medians = append(medians, math.Round(float64(median)/100)/10)
+		if o.Operation == Broadcast {
+			median /= time.Duration(o.Workers)
+		}
+		medians = append(medians, math.Round(float64(median)/10)/100)
 	}
 	return medians, nil
 }

@@ -18,8 +18,8 @@ func AllReduce() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "allreduce",
 		Short: "Time collectives between worker processes",
-		Long: `Time an in-place float32 collective between worker processes on this machine, after
-checking its result. TCP runs over loopback. The figure is the median time of a call;
+		Long: `Time a collective between worker processes on this machine, after checking its
+result. TCP runs over loopback. The figure is the median time of a call;
 --json prints one object that maps bytes to microseconds.
 
 The transport tls-loop is a yardstick: two workers swap the same bytes over a bare TLS
@@ -31,7 +31,10 @@ connection and add nothing.`,
 	}
 	var options collbench.Options
 	flags := cmd.Flags()
-	flags.StringVar(&options.Operation, "op", collbench.AllReduce, "allreduce, reduce-scatter or all-gather")
+	flags.StringVar(&options.Operation, "op", collbench.AllReduce, "allreduce, reduce-scatter, all-gather, broadcast or all-to-all")
+	flags.StringVar(&options.Type, "dtype", "float32", "float32, float64, bfloat16, float16, int32, int64 or uint8")
+	flags.StringVar(&options.Reduction, "reduce", "sum", "sum, min or max")
+	flags.IntVar(&options.Calls, "calls", 0, "calls to time at each size (default: 15 to 1,000, by size)")
 	flags.StringVar(&options.Transport, "transport", collbench.Shm, "shm, tcp or tls-loop")
 	flags.IntVar(&options.Workers, "workers", 2, "worker processes")
 	flags.IntVar(&options.PerHost, "per-host", 1, "with tcp, workers that share memory as one host")
@@ -65,7 +68,7 @@ connection and add nothing.`,
 		}
 		rows, members := [][]string{{"SIZE", "MICROSECONDS", "GB/S"}}, []string{}
 		for i, size := range options.Sizes {
-			median := strconv.FormatFloat(medians[i], 'f', 1, 64)
+			median := strconv.FormatFloat(medians[i], 'f', 2, 64)
 			rows = append(rows, []string{humanize.IBytes(uint64(size)), median, fmt.Sprintf("%.2f", float64(size)/medians[i]/1e3)})
 			members = append(members, fmt.Sprintf(`"%d":%s`, size, median))
 		}
