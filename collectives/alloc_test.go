@@ -11,10 +11,10 @@ import (
 
 func TestCallsAllocateNothing(t *testing.T) {
 	const runs = 30
-	for _, placement := range []string{"aaa", "aab"} {
+	for _, placement := range []string{"aaa", "aab", "abb"} {
 		configs := configure(t, placement, 1<<20)
 		for rank := range configs {
-			configs[rank].Unencrypted = true // crypto/tls allocates as it reads
+			configs[rank].Unencrypted = placement == "aab"
 		}
 		succeed(t, join(t, configs), func(rank int, comm *collectives.Comm) (err error) {
 			g, buf := comm.World(), must(collectives.Alloc[float32](comm, 60_000))

@@ -31,3 +31,18 @@ func BenchmarkLateRank(b *testing.B) {
 		})
 	}
 }
+
+// Each pair of ranks on different hosts makes two connections, so the time for a pair should stay level.
+func BenchmarkJoin(b *testing.B) {
+	for _, ranks := range []int{16, 32, 64} {
+		b.Run(fmt.Sprintf("ranks=%d/hosts=4", ranks), func(b *testing.B) {
+			for b.Loop() {
+				comms := join(b, configure(b, strings.Repeat("abcd", ranks/4), 0))
+				b.StopTimer()
+				each(ranks, func(rank int) error { return comms[rank].Close() })
+				b.StartTimer()
+			}
+			b.ReportMetric(b.Elapsed().Seconds()*1e6/float64(b.N*ranks*ranks*3/8), "µs/pair")
+		})
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/waypost/waypost/collectives/internal/wire"
 	"github.com/waypost/waypost/internal/shm"
 )
 
@@ -47,9 +48,9 @@ func (c *Comm) Group(ranks []int) (*Group, error) {
 }
 
 func (c *Comm) newGroup(ranks []int) *Group {
-	const stagingBytes, minChunk, maxChunk = 2 << 20, 4 << 10, 256 << 10
+	const stagingBytes, minChunk = 2 << 20, 4 << 10
 	g := &Group{comm: c, members: make([]member, len(ranks)), spans: make([]Span, len(ranks))}
-	g.chunk = min(max(roundUp(stagingBytes/len(ranks), cacheLine), minChunk), maxChunk)
+	g.chunk = min(max(roundUp(stagingBytes/len(ranks), cacheLine), minChunk), wire.ChunkBytes)
 	hosts := map[int][]*member{}
 	for i, rank := range ranks {
 		m := &g.members[i]

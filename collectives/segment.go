@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	protocol  = 1                         // of the segment's layout and of the connections
+	protocol  = 2                         // of the segment's layout and of the connections
 	magic     = 0x77706373<<32 | protocol // "wpcs"
 	maxRanks  = 4096
 	maxBytes  = 1 << 46

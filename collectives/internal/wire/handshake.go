@@ -20,7 +20,7 @@ const (
 
 type purpose uint8
 
-// The data connection is made first. TLS reads ahead, so unencrypted data must not follow the
+// The data connection is made first. TLS reads ahead, so data must not follow the
 // greetings until both are read; the control connection's own greetings prove that they were.
 const (
 	forData purpose = iota
@@ -38,16 +38,12 @@ type answer struct{ Refusal string }
 // A conn carries lines of JSON over TLS.
 type conn struct {
 	*tls.Conn
-	socket *socket
-	lines  *bufio.Scanner
-	stop   func() bool
+	lines *bufio.Scanner
+	stop  func() bool
 }
 
 func (m *Mesh) secure(raw net.Conn, side func(net.Conn, *tls.Config) *tls.Conn, config *tls.Config) (*conn, error) {
-	config = config.Clone()
-	config.DynamicRecordSizingDisabled, config.SessionTicketsDisabled = true, true
-	c := &conn{socket: &socket{Conn: raw}, stop: context.AfterFunc(m.ctx, func() { raw.Close() })}
-	c.Conn = side(c.socket, config)
+	c := &conn{Conn: side(raw, config), stop: context.AfterFunc(m.ctx, func() { raw.Close() })}
 	c.lines = bufio.NewScanner(c.Conn)
 	c.lines.Buffer(make([]byte, 512), maxLine)
 	if err := cmp.Or(raw.SetDeadline(time.Now().Add(m.Patience)), c.Handshake()); err != nil {
@@ -60,7 +56,7 @@ func (m *Mesh) secure(raw net.Conn, side func(net.Conn, *tls.Config) *tls.Conn, 
 // release closes the connection, unless it has become a Stream.
 func (c *conn) release() {
 	c.stop()
-	c.socket.Close()
+	c.NetConn().Close()
 }
 
 func (c *conn) line() ([]byte, error) {

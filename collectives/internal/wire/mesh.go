@@ -124,7 +124,7 @@ func (m *Mesh) Close() {
 	m.running.Wait()
 	for _, link := range m.links {
 		if stream := link.data.Swap(nil); stream != nil {
-			unix.Close(stream.socket.fd)
+			unix.Close(stream.fd)
 		}
 	}
 }
@@ -136,14 +136,10 @@ func (m *Mesh) adopt(rank int, use purpose, c *conn) error {
 		return err
 	}
 	if use == forData {
-		stream := &Stream{socket: c.socket}
-		if m.Terms.Encrypted {
-			stream.tls = c.Conn
-		}
-		if err := c.socket.detach(); err != nil {
+		stream, err := m.newStream(rank, c)
+		if err != nil {
 			return err
 		}
-		stopPacing(c.socket.fd)
 		m.links[rank].data.Store(stream)
 		close(m.links[rank].hasData)
 		return nil
@@ -161,6 +157,23 @@ func (m *Mesh) adopt(rank int, use purpose, c *conn) error {
 		}
 		m.Heard(rank, note)
 	}
+}
+
+func (m *Mesh) newStream(rank int, c *conn) (*Stream, error) {
+	var sealed *records
+	if m.Terms.Encrypted {
+		var err error
+		if sealed, err = newRecords(c.ConnectionState(), m.Rank, rank); err != nil {
+			return nil, err
+		}
+	}
+	stream, err := detach(c.NetConn())
+	if err != nil {
+		return nil, err
+	}
+	stream.records = sealed
+	stopPacing(stream.fd)
+	return stream, nil
 }
 
 func (m *Mesh) lost(rank int, err error) {

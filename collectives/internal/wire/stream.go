@@ -1,24 +1,47 @@
 package wire
 
 import (
-	"crypto/tls"
+	"cmp"
 	"errors"
 	"io"
+	"net"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 )
 
-const (
-	maxVectors = 8         // slices in one system call
-	sealBytes  = 128 << 10 // plaintext encrypted for one system call
-)
+// burstBytes is the most that one system call moves. Short turns of writing and reading keep the
+// kernel's copy of the data in the cache. It is just under four of the kernel's largest packets,
+// since a runt after them costs as much as a whole one.
+const burstBytes = 255 << 10
+
+// ChunkBytes of data fit in one burst, encrypted or not.
+const ChunkBytes = 4 * maxPlaintext
 
 // A Stream moves bytes to and from one peer without ever blocking, so that one goroutine can serve
 // many peers and spin while it waits. It carries no lengths: both ends know what comes next.
 type Stream struct {
-	socket  *socket
-	tls     *tls.Conn // nil if unencrypted
+	fd      int
+	records *records // nil if unencrypted
 	in, out queue
+	vectors vectors
+}
+
+// detach turns a connection into a Stream. It takes the descriptor away from the runtime's poller,
+// which would wake a thread for every packet.
+func detach(conn net.Conn) (*Stream, error) {
+	defer conn.Close()
+	socket, ok := conn.(syscall.Conn)
+	if !ok {
+		return nil, errors.New("the listener must yield plain TCP connections")
+	}
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	s := &Stream{}
+	controlErr := raw.Control(func(fd uintptr) { s.fd, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) })
+	return s, cmp.Or(controlErr, err)
 }
 
 // Send queues b, which must not change while Sending is true.
@@ -28,14 +51,16 @@ func (s *Stream) Send(b []byte) { s.out.push(b) }
 func (s *Stream) Receive(b []byte) { s.in.push(b) }
 
 // Sending reports whether any queued byte has yet to reach the kernel.
-func (s *Stream) Sending() bool { return s.out.bytes > 0 || len(s.socket.sealed) > s.socket.written }
+func (s *Stream) Sending() bool {
+	return s.out.bytes > 0 || s.records != nil && len(s.records.unsent) > 0
+}
 
 // Expected returns the number of bytes queued by Receive that have yet to arrive.
 func (s *Stream) Expected() int { return s.in.bytes }
 
 // Interest returns what to poll for before the next Pump, once Pump has moved nothing.
 func (s *Stream) Interest() unix.PollFd {
-	interest := unix.PollFd{Fd: int32(s.socket.fd)}
+	interest := unix.PollFd{Fd: int32(s.fd)}
 	if s.Sending() {
 		interest.Events |= unix.POLLOUT
 	}
@@ -67,45 +92,21 @@ func fatal(err error) bool {
 }
 
 func (s *Stream) write() error {
-	if s.tls == nil {
-		n, err := unix.Writev(s.socket.fd, s.out.front())
-		s.out.advance(n)
-		return err
+	if s.records != nil {
+		return s.records.write(s.fd, &s.out)
 	}
-	socket := s.socket
-	if socket.written == len(socket.sealed) {
-		socket.sealed, socket.written = socket.sealed[:0], 0
-		for room := sealBytes; room > 0 && s.out.bytes > 0; {
-			next := s.out.front()[0]
-			n, err := s.tls.Write(next[:min(room, len(next))])
-			if err != nil {
-				return err
-			}
-			s.out.advance(n)
-			room -= n
-		}
-	}
-	n, err := unix.Write(socket.fd, socket.sealed[socket.written:])
-	socket.written += max(n, 0)
+	n, err := unix.Writev(s.fd, s.out.front(&s.vectors))
+	s.out.advance(n)
 	return err
 }
 
 func (s *Stream) read() error {
-	if s.tls == nil {
-		n, err := unix.Readv(s.socket.fd, s.in.front())
-		s.in.advance(n)
-		return endOfFile(n, err)
+	if s.records != nil {
+		return s.records.read(s.fd, &s.in)
 	}
-	if err := s.socket.refill(); err != nil {
-		return err
-	}
-	for s.in.bytes > 0 && !s.socket.dry {
-		n, err := s.tls.Read(s.in.front()[0])
-		if s.in.advance(n); fatal(err) {
-			return err
-		}
-	}
-	return nil
+	n, err := unix.Readv(s.fd, s.in.front(&s.vectors))
+	s.in.advance(n)
+	return endOfFile(n, err)
 }
 
 func endOfFile(n int, err error) error {
@@ -128,7 +129,21 @@ func (q *queue) push(b []byte) {
 	}
 }
 
-func (q *queue) front() [][]byte { return q.slices[q.head:min(q.head+maxVectors, len(q.slices))] }
+// vectors are the slices of one system call.
+type vectors [16][]byte
+
+// front fills v with the first slices, cut off at burstBytes.
+func (q *queue) front(v *vectors) [][]byte {
+	n, limit := 0, burstBytes
+	for ; n < len(v) && q.head+n < len(q.slices) && limit > 0; n++ {
+		b := q.slices[q.head+n]
+		v[n] = b[:min(len(b), limit)]
+		limit -= len(b)
+	}
+	return v[:n]
+}
+
+func (q *queue) first() []byte { return q.slices[q.head] }
 
 func (q *queue) advance(n int) {
 	for n > 0 {
