@@ -34,7 +34,8 @@ type run struct {
 	answers []int64
 
 	snapshots map[*seat]snapshot
-	saves     []*save       // in flight
+	saves     []*save // in flight
+	line      serve.Line
 	retry     time.Duration // the pause after the latest failed save
 	finished  bool          // this host has nothing left to do in the generation
 }

@@ -23,9 +23,6 @@ const (
 	maxRetry = 5 * time.Minute
 )
 
-// minOverdue is the least time after which a commit is taken to be stuck.
-const minOverdue = 2 * time.Second
-
 // A snapshot is a buffer that a worker has lent.
 type snapshot struct {
 	protocol.Snapshot
@@ -70,39 +67,16 @@ func (r *run) save() error {
 		cancel()
 		return agent.Fatal(err)
 	}
-	caughtUp := r.catchUp(ctx)
 	r.saves = append(r.saves, s)
-	go func() {
-		defer cancel()
-		<-s.Pending.Released()
-		caughtUp()
-		r.Post(func() error {
-			for worker := range r.busy {
-				worker.send(protocol.Release{})
-			}
-			return nil
-		})
-		saved, err := s.Pending.Wait(context.Background())
-		r.Post(func() error { return r.saveEnded(s, saved, err) })
-	}()
-	return nil
-}
-
-// catchUp returns a wait for the saves now in flight. A buffer is returned only after it, so that
-// saves which are written faster than they commit cannot pile up ahead of a preemption's. The wait
-// ends once they are overdue, since training goes on while the coordinator has no quorum.
-func (r *run) catchUp(ctx context.Context) func() {
-	if len(r.saves) == 0 {
-		return func() {}
-	}
-	latest, overdue := r.saves[len(r.saves)-1].Pending, time.After(max(minOverdue, 2*r.times.Save))
-	return func() {
-		select {
-		case <-latest.Done():
-		case <-overdue:
-		case <-ctx.Done():
+	r.Follow(&r.line, &s.Flight, &r.times, func() {
+		for worker := range r.busy {
+			worker.send(protocol.Release{})
 		}
-	}
+	}, func(saved checkpoint.Saved, err error) error {
+		cancel()
+		return r.saveEnded(s, saved, err)
+	})
+	return nil
 }
 
 // explain settles why a save is made, and what follows it.

@@ -20,7 +20,7 @@ type fleet struct {
 }
 
 func newFleet(t *testing.T, common ...string) fleet {
-	return fleet{t, jobtest.Out(t), append(common, secretFlag(t), "--master="+freeAddress(t))}
+	return fleet{t, jobtest.Out(t), append(common, secretFlag(t), "--master="+jobtest.FreeAddress(t))}
 }
 
 func (f fleet) start(rank int, changes ...string) *jobtest.Job {
@@ -56,7 +56,7 @@ func TestHostsFindEachOtherFromTheEnvironment(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			out, secret, address := jobtest.Out(t), secretFlag(t), freeAddress(t)
+			out, secret, address := jobtest.Out(t), secretFlag(t), jobtest.FreeAddress(t)
 			var agents []*jobtest.Job
 			for rank := range 2 {
 				cmd := exec.Command("waypost", jobtest.Tiny(out, secret, "--nodes=2", "train.steps=3")...)

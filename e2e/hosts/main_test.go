@@ -3,11 +3,8 @@
 package hosts_test
 
 import (
-	"fmt"
-	"net"
 	"path/filepath"
 	"slices"
-	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -25,21 +22,6 @@ func secretFlag(t *testing.T) string {
 		t.Fatal(err)
 	}
 	return "--secret-file=" + path
-}
-
-var ports atomic.Int64
-
-// freeAddress returns a loopback address whose port lies below those that the kernel hands out.
-func freeAddress(t *testing.T) string {
-	for {
-		address := fmt.Sprint("127.0.0.1:", 10000+(syscall.Getpid()*61+int(ports.Add(1)))%10000)
-		if listener, err := net.Listen("tcp", address); err == nil {
-			listener.Close()
-			return address
-		} else if ports.Load() > 10000 {
-			t.Fatal(err)
-		}
-	}
 }
 
 func hosts(n int) func(observe.Event) bool {

@@ -3,7 +3,6 @@
 package models_test
 
 import (
-	"os"
 	"path/filepath"
 	"testing"
 
@@ -26,9 +25,5 @@ func tiny(out string, base []string, changes ...string) []string {
 
 func write(t *testing.T, name, content string) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), name)
-	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return path
+	return jobtest.Write(t, filepath.Join(t.TempDir(), name), content)
 }

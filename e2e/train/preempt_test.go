@@ -3,7 +3,6 @@ package train_test
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -20,10 +19,7 @@ import (
 func opticks(t *testing.T, size int) []string {
 	t.Helper()
 	text := strings.Repeat("My Design in this Book is not to explain the Properties of Light by Hypotheses. ", 100)
-	path := filepath.Join(t.TempDir(), "book.txt")
-	if err := os.WriteFile(path, []byte(text[:size]), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	path := jobtest.Write(t, filepath.Join(t.TempDir(), "book.txt"), text[:size])
 	return []string{"data.format=text", "--data=" + path}
 }
 
@@ -112,10 +108,7 @@ func TestSignalsAtRandomMomentsGiveOneCheckpoint(t *testing.T) {
 }
 
 func TestNoticeBeforeTheFirstStep(t *testing.T) {
-	out, notice := jobtest.Out(t), filepath.Join(t.TempDir(), "notice")
-	if err := os.WriteFile(notice, nil, 0o600); err != nil {
-		t.Fatal(err)
-	}
+	out, notice := jobtest.Out(t), jobtest.Write(t, filepath.Join(t.TempDir(), "notice"), "")
 	var step int64
 	for range 2 {
 		step = preempted(t, jobtest.Start(t, jobtest.Tiny(out, "--notice=file="+notice)...), out)

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -80,7 +81,7 @@ func TestStalledWorkerIsNamedAndReplaced(t *testing.T) {
 			job.Await("step")
 			jobtest.Signal(t, victim, syscall.SIGSTOP)
 			cause := strings.ToLower(job.Await("recovering").Cause)
-			if !strings.Contains(cause, "rank 1") || !strings.Contains(cause, "fold") && !strings.Contains(cause, "gather") && !strings.Contains(cause, "reduce") {
+			if !strings.Contains(cause, "rank 1") || !regexp.MustCompile("fold|reduce|barrier").MatchString(cause) {
 				t.Errorf("the cause names no rank and collective: %s", cause)
 			}
 			job.Await("step")
