@@ -84,7 +84,7 @@ func (d *drill) observe(ctx context.Context, name string) (b baseline, err error
 			err = errors.New("the script saved no checkpoint, so there is nothing to compare; save its last step with force=True")
 		case !strings.HasPrefix(b.final, t.out+"/"):
 			err = fmt.Errorf("the script saved to %s; it must take its output from WAYPOST_OUT", b.final)
-		case b.last < MinSteps:
+		case b.last < minSteps:
 			err = fmt.Errorf("%w: %w", ErrUsage, tooShort(b.last))
 		default:
 			b.workers = len(s.Life().PIDs())

@@ -25,8 +25,8 @@ const (
 	DefaultTimeout = 10 * time.Minute
 )
 
-// MinSteps is the length of the shortest job that has room for every scenario.
-const MinSteps = 8
+// minSteps is the length of the shortest job that has room for every scenario.
+const minSteps = 8
 
 // ErrUsage marks an error in the options or the job, found before any fault.
 var ErrUsage = errors.New("cannot drill")
@@ -126,7 +126,7 @@ func (d *drill) check() ([]Scenario, error) {
 		return nil, errors.New("the grace period, the time between failures and the timeout must be positive")
 	case d.Faults < 0 || d.Faults > maxFaults:
 		return nil, fmt.Errorf("the number of faults is %d; want 1 to %d", d.Faults, maxFaults)
-	case d.Steps != 0 && d.Steps < MinSteps:
+	case d.Steps != 0 && d.Steps < minSteps:
 		return nil, tooShort(d.Steps)
 	}
 	chosen, err := choose(d.Scenarios)
@@ -142,5 +142,5 @@ func (d *drill) check() ([]Scenario, error) {
 }
 
 func tooShort(steps int64) error {
-	return fmt.Errorf("%d steps leave no room for faults; a drill needs at least %d", steps, MinSteps)
+	return fmt.Errorf("%d steps leave no room for faults; a drill needs at least %d", steps, minSteps)
 }

@@ -57,7 +57,7 @@ func (t Train) fit(steps int64, faults int) (Subject, error) {
 	j, err := job.Load(files, t.Data, t.Set)
 	if err != nil {
 		return nil, err
-	} else if j.Train.Steps < MinSteps {
+	} else if j.Train.Steps < minSteps {
 		return nil, tooShort(j.Train.Steps)
 	}
 	// A fault in a save needs one to come before the next fault is due.

@@ -166,7 +166,7 @@ func (t *trial) steerScript() func(tap.Question) tap.Answer {
 	return func(q tap.Question) tap.Answer {
 		return tap.Answer{
 			Echo:   echoes && t.echo.follow(t.ctx, t.checkpoints(), q),
-			Slots:  first && q.Rank == 0 && q.Step >= MinSteps && !surveyed.Swap(true),
+			Slots:  first && q.Rank == 0 && q.Step >= minSteps && !surveyed.Swap(true),
 			Finish: t.Steps != 0 && q.Step >= t.Steps,
 		}
 	}

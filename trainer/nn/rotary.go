@@ -20,14 +20,14 @@ func (b *Builder) Rotary(name string, context int, frequencies []float32) *Rotar
 	size := 2 * len(frequencies)
 	table := b.dev.Alloc(name, context*size)
 	for position := range len(table) / size {
-		Angles(table[position*size:], position, frequencies)
+		fillAngles(table[position*size:], position, frequencies)
 	}
 	return &Rotary{size, table, b.setup.Decoding}
 }
 
-// Angles writes a position's row of the table that [device.Rotate] takes. The angles are
+// fillAngles writes a position's row of the table that [device.Rotate] takes. The angles are
 // rounded to float32, as Hugging Face's are.
-func Angles(row []float32, position int, frequencies []float32) {
+func fillAngles(row []float32, position int, frequencies []float32) {
 	for i, frequency := range frequencies {
 		sin, cos := math.Sincos(float64(float32(float32(position) * frequency)))
 		row[i], row[len(frequencies)+i] = float32(cos), float32(sin)
