@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"strings"
 )
 
@@ -25,10 +26,22 @@ func (j *Job) Check() error {
 	}
 	for _, check := range []func() error{j.checkModel, j.checkTrain, j.checkMesh, j.checkValidation, j.checkData} {
 		if err := check(); err != nil {
-			return err
+			return j.locate(err)
 		}
 	}
 	return nil
+}
+
+var keyPattern = regexp.MustCompile(`[a-z]+\.[a-z_]+`)
+
+// locate puts before an error the place of the first key in it that was given.
+func (j *Job) locate(err error) error {
+	for _, key := range keyPattern.FindAllString(err.Error(), -1) {
+		if j.Given(key) && !errors.Is(err, ErrNoData) {
+			return fmt.Errorf("%s: %w", j.origin[key], err)
+		}
+	}
+	return err
 }
 
 func (j *Job) checkModel() error {

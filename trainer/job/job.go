@@ -123,8 +123,8 @@ func (m Mesh) Product() string {
 
 // Checkpoint says when to save and what to keep. Zero turns a rule off.
 type Checkpoint struct {
-	Every     int64         `json:"every" min:"0"`
-	Interval  time.Duration `json:"interval" min:"0"`
+	Every     int64         `json:"every" min:"0" hint:"it counts steps, and checkpoint.interval takes a time"`
+	Interval  time.Duration `json:"interval" min:"0" hint:"checkpoint.every takes a number of steps"`
 	Keep      int           `json:"keep" min:"0"`
 	KeepEvery int64         `json:"keep_every" min:"0"`
 	KeepBest  int           `json:"keep_best" min:"0"`

@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -60,6 +61,11 @@ func TestFileAsPeopleSaveIt(t *testing.T) {
 		"document marks":  "---\n" + sample + "...\n",
 		"letter case":     strings.NewReplacer("model", "Model", "sgd", "SGD", "lr", "LR", "false", "No").Replace(sample),
 		"spellings":       strings.NewReplacer("1000", "1e3", "3e-4", `"0.0003"`, "2GiB", "2 gib", "device_memory", "device-memory").Replace(sample),
+		"tabs":            strings.ReplaceAll(sample, "\n  ", "\n\t") + "\t\n\t# The end.\n",
+		"tab on no key":   sample + "\t\n \t# The end.\n",
+		"cr":              strings.ReplaceAll(sample, "\n", "\r"),
+		"as in Python":    strings.NewReplacer("[0.8, 0.9]", "(0.8, 0.9)", "3e-4", "3e-4,", "1000", "1_000", "layers: 2", "layers: 2.0").Replace(sample),
+		"words":           strings.NewReplacer("5m", "5 Minutes", "layers", "arch: GPT-2, layers").Replace(sample),
 		"leading zero":    strings.Replace(sample, "1000", "01000", 1),
 	} {
 		got, err := read(t, dir, text)
@@ -82,7 +88,19 @@ func TestBadFile(t *testing.T) {
 		data + "steps: 3":                               "did you mean train.steps?",
 		data + "optimizer: {learning_rate: 3}":          "did you mean optimizer.lr?",
 		data + "mesh: {pipeline: 3}":                    "mesh has data, fsdp, tensor, workers, device_memory",
-		data + "optimizer: sgd":                         "optimizer is a section, not a key; optimizer has name, lr",
+		data + "optimizer: sgd":                         "optimizer is a section, not a key; did you mean optimizer.name?",
+		data + "mesh: 2":                                "mesh is a section, not a key; mesh has data, fsdp",
+		data + "model:\n  layers = 2":                   "job.yaml:2: model is a section, not a key; write each key with a colon",
+		data + "model:\n  layers: 2\n   heads: 2":       "indent a section's keys alike",
+		data + "model:\n  layers: 2\n\theads: 2":        "job.yaml:4: bad YAML: the file is indented with both tabs and spaces",
+		data + "model:\n  num_hidden_layers: 2":         `job.yaml:3: unknown key "model.num_hidden_layers"; did you mean model.layers?`,
+		data + "train: {batchSize: 2}":                  "did you mean train.batch?",
+		data + "training: {steps: 2}":                   "did you mean train?",
+		data + "output_dir: run":                        "did you mean --out?",
+		data + "base: 1":                                "the sections are model, data,",
+		data + "model.layers: x":                        "job.yaml:2: model.layers: want a number",
+		data + "train: {steps: 10,000}":                 "job.yaml:2: a comma before 000 ends the value",
+		data + "checkpoint: {every: 10m}":               "checkpoint.interval takes a time",
 		data + "train: {steps: many}":                   `job.yaml:2: train.steps: want a number`,
 		data + "train:\n  steps:\u00a03\n  batch: 2":    "no-break spaces",
 		data + "train: {steps: 2.5}":                    "want a whole number",
@@ -91,7 +109,7 @@ func TestBadFile(t *testing.T) {
 		data + "train: {steps: 1, Steps: 2}":            "already set",
 		data + "train: {steps: 1}\ntrain: {batch: 2}":   "job.yaml:3: bad YAML",
 		data + "train: {seed: -1}":                      "train.seed: want a whole number from 0",
-		data + "train: {batch: 4, micro_batch: 8}":      "train.micro_batch (8) is larger than train.batch (4)",
+		data + "train: {batch: 4, micro_batch: 8}":      "job.yaml:2: train.micro_batch (8) is larger than train.batch (4)",
 		data + "optimizer:\n  lr: 0,001":                `got "0,001"`,
 		data + "optimizer: {lr: .nan}":                  "want a number",
 		data + "optimizer: {name: adam}":                "want adamw or sgd",
@@ -112,6 +130,21 @@ func TestBadFile(t *testing.T) {
 	} {
 		if _, err := read(t, t.TempDir(), text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.60q: got %v, want %q", text, err, want)
+		}
+	}
+}
+
+func TestOtherNamesAreUnambiguous(t *testing.T) {
+	for ours, theirs := range otherNames {
+		if !slices.Contains(keys, ours) && namesIn(ours) == nil && ours != "--out" {
+			t.Errorf("%s is no key", ours)
+		}
+		for name := range strings.FieldsSeq(theirs) {
+			for other, names := range otherNames {
+				if other != ours && slices.Contains(strings.Fields(names), name) {
+					t.Errorf("%s stands for both %s and %s", name, ours, other)
+				}
+			}
 		}
 	}
 }

@@ -3,9 +3,8 @@ package job
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
-
-	"github.com/agnivade/levenshtein"
 )
 
 // A setting is one key of the job file and the field behind it.
@@ -33,13 +32,40 @@ func canonical(key string) string {
 	return strings.ReplaceAll(strings.ToLower(strings.TrimSpace(key)), "-", "_")
 }
 
-func (j *Job) isSection(name string) bool {
-	for _, s := range j.settings() {
-		if strings.HasPrefix(s.key, canonical(name)+".") {
-			return true
+// Keys lists the job file's keys, each as section.name.
+func Keys() []string { return slices.Clone(keys) }
+
+var keys = func() (all []string) {
+	for _, s := range new(Job).settings() {
+		all = append(all, s.key)
+	}
+	return all
+}()
+
+// namesIn lists a section's keys. It is nil for anything else.
+func namesIn(section string) (names []string) {
+	for _, key := range keys {
+		if name, ok := strings.CutPrefix(key, canonical(section)+"."); ok {
+			names = append(names, name)
 		}
 	}
-	return false
+	return names
+}
+
+// Choices lists the values of a key that has only a few.
+func Choices(key string) []string {
+	s, err := Default().lookup(key)
+	switch {
+	case err != nil:
+		return nil
+	case s.field.Kind() == reflect.Bool:
+		return []string{"true", "false"}
+	}
+	choices := strings.Fields(s.rules.Get("oneof"))
+	if usual := s.field.String(); len(choices) > 0 && !slices.Contains(choices, usual) {
+		choices = append(choices, usual) // a program's own
+	}
+	return choices
 }
 
 func (j *Job) lookup(key string) (setting, error) {
@@ -48,54 +74,7 @@ func (j *Job) lookup(key string) (setting, error) {
 			return s, nil
 		}
 	}
-	return setting{}, fmt.Errorf("unknown key %q; %s", key, j.suggest(canonical(key)))
-}
-
-// otherNames holds what other tools call our keys.
-var otherNames = map[string]string{
-	"learning_rate": "lr", "batch_size": "batch", "micro_batch_size": "micro_batch", "max_steps": "steps",
-	"warmup_steps": "warmup", "n_layer": "layers", "n_embd": "width", "n_head": "heads", "vocab_size": "vocab",
-	"block_size": "context", "seq_len": "context", "grad_clip": "clip", "max_to_keep": "keep", "save_steps": "every",
-	"num_key_value_heads": "kv_heads", "intermediate_size": "inner", "hidden_size": "width", "tie_word_embeddings": "tie_head",
-	"gradient_checkpointing": "recompute", "activation_checkpointing": "recompute", "frozen": "freeze",
-}
-
-// suggest names the key that was probably meant, or else lists the choices.
-func (j *Job) suggest(key string) string {
-	section, name, dotted := strings.Cut(key, ".")
-	if !dotted {
-		name = section
-	}
-	if ours, ok := otherNames[name]; ok {
-		name = ours
-	}
-	best, bestScore := "", min(3, len(name)/2+1)*2
-	var sections, siblings []string
-	for _, s := range j.settings() {
-		itsSection, itsName, _ := strings.Cut(s.key, ".")
-		if len(sections) == 0 || sections[len(sections)-1] != itsSection {
-			sections = append(sections, itsSection)
-			if score := 2 * levenshtein.ComputeDistance(section, itsSection); !dotted && score < bestScore {
-				best, bestScore = itsSection, score
-			}
-		}
-		score := 2 * levenshtein.ComputeDistance(name, itsName)
-		if itsSection == section {
-			siblings = append(siblings, itsName)
-		} else {
-			score++
-		}
-		if score < bestScore {
-			best, bestScore = s.key, score
-		}
-	}
-	switch {
-	case best != "" && best != key:
-		return fmt.Sprintf("did you mean %s?", best)
-	case siblings != nil:
-		return fmt.Sprintf("%s has %s", section, strings.Join(siblings, ", "))
-	}
-	return "the sections are " + strings.Join(sections, ", ")
+	return setting{}, fmt.Errorf("unknown key %q; %s", key, suggest(key))
 }
 
 // Values returns the settings of the given sections as text, by key.

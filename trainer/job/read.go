@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -62,13 +63,29 @@ func (j *Job) ReadFile(path string) error {
 	if err != nil {
 		return fmt.Errorf("job file: %w", err)
 	}
-	return j.parse(path, bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")))
+	return j.parse(path, text)
+}
+
+var (
+	lineEnd     = regexp.MustCompile(`\r\n?`)
+	emptyIndent = regexp.MustCompile(`(?m)^[ \t]+(#|$)`)
+	tabIndent   = regexp.MustCompile(`(?m)^\t+`)
+	spaceIndent = regexp.MustCompile(`(?m)^\t* `)
+)
+
+// untab mends indentation by tabs, which YAML forbids. Beside spaces their depth is unknown, so they stay.
+func untab(text []byte) []byte {
+	if text = emptyIndent.ReplaceAll(text, []byte("$1")); spaceIndent.Match(text) {
+		return text
+	}
+	return tabIndent.ReplaceAllFunc(text, func(tabs []byte) []byte { return bytes.Repeat([]byte(" "), len(tabs)) })
 }
 
 func (j *Job) parse(path string, text []byte) error {
 	if len(text) > maxFileBytes || bytes.Count(text, []byte("["))+bytes.Count(text, []byte("{")) > maxBrackets {
 		return fmt.Errorf("%s is no job file: the limits are 1 MiB and %d brackets; training data goes in --data", path, maxBrackets)
 	}
+	text = untab(lineEnd.ReplaceAll(text, []byte("\n")))
 	file, err := parser.ParseBytes(text, 0)
 	if err != nil {
 		return syntaxError(path, text, err)
@@ -92,11 +109,12 @@ func (j *Job) parse(path string, text []byte) error {
 	}
 	sections, ok := document.(map[string]any)
 	if !ok {
-		return fmt.Errorf("%s is no job file: want sections like \"train: {steps: 300}\"; training data goes in --data", path)
+		return fmt.Errorf("%s is no job file: want YAML with sections like \"train: {steps: 300}\"; training data goes in --data", path)
 	}
-	lines := keyLines(documents[0].Body)
+	lines := map[string]int{}
+	keyLines("", documents[0].Body, lines)
 	seen := map[string]string{}
-	return j.walk("", sections, func(key string, value any) error {
+	return walk("", sections, func(key string, value any) error {
 		where := path
 		if line, ok := lines[key]; ok {
 			where = fmt.Sprintf("%s:%d", path, line)
@@ -110,15 +128,15 @@ func (j *Job) parse(path string, text []byte) error {
 }
 
 // walk visits each key of each section, and each top-level key that is no section.
-func (j *Job) walk(prefix string, mapping map[string]any, visit func(key string, value any) error) error {
+func walk(prefix string, mapping map[string]any, visit func(key string, value any) error) error {
 	for _, name := range slices.Sorted(maps.Keys(mapping)) {
 		var err error
 		keys, isMapping := mapping[name].(map[string]any)
 		switch {
-		case prefix != "" || !j.isSection(name):
+		case prefix != "" || namesIn(name) == nil:
 			err = visit(prefix+name, mapping[name])
 		case isMapping:
-			err = j.walk(name+".", keys, visit)
+			err = walk(name+".", keys, visit)
 		case mapping[name] != nil:
 			err = visit(name, mapping[name])
 		}
@@ -129,14 +147,17 @@ func (j *Job) walk(prefix string, mapping map[string]any, visit func(key string,
 	return nil
 }
 
-// keyLines returns the line of each key, by its dotted name.
-func keyLines(body ast.Node) map[string]int {
-	lines := map[string]int{}
-	for _, node := range ast.Filter(ast.MappingValueType, body) {
-		key := node.(*ast.MappingValueNode).Key
-		lines[strings.TrimPrefix(key.GetPath(), "$.")] = key.GetToken().Position.Line
+// keyLines records the line of each key under a node, by its dotted name.
+func keyLines(prefix string, node ast.Node, lines map[string]int) {
+	mapping, ok := node.(ast.MapNode)
+	if !ok {
+		return
 	}
-	return lines
+	for entries := mapping.MapRange(); entries.Next(); {
+		key := entries.Key().GetToken()
+		lines[prefix+key.Value] = key.Position.Line
+		keyLines(prefix+key.Value+".", entries.Value(), lines)
+	}
 }
 
 func syntaxError(path string, text []byte, err error) error {
@@ -145,10 +166,16 @@ func syntaxError(path string, text []byte, err error) error {
 		switch {
 		case !slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
 			message += "; if this is training data, it goes in --data"
+		case strings.Contains(message, "already defined"):
+			message += "; keep one"
+		case strings.Contains(message, "\t"):
+			message = "the file is indented with both tabs and spaces; use spaces"
 		case strings.Contains(message, "alias"):
 			message += "; put quotes around a pattern that starts with *"
 		case bytes.ContainsRune(text, '\u00a0'):
 			message += "; the file has no-break spaces, which YAML does not take for spaces"
+		default:
+			message += "; write each key as \"key: value\", and indent a section's keys alike"
 		}
 		return fmt.Errorf("%s:%d: bad YAML: %s", path, syntax.GetToken().Position.Line, message)
 	}
@@ -163,12 +190,9 @@ func (j *Job) Set(assignment string) error {
 	}
 	var value any = text
 	if s, err := j.lookup(key); err == nil {
-		if s.field.Kind() == reflect.Array {
-			text = "[" + strings.Trim(text, "[] ") + "]"
-		}
 		if _, patterns := s.field.Interface().(Patterns); patterns {
 			value = splitPatterns(text)
-		} else if kind := s.field.Kind(); kind == reflect.Array || kind == reflect.Slice && strings.HasPrefix(text, "[") {
+		} else if s.field.Kind() == reflect.Slice && strings.HasPrefix(text, "[") {
 			if err := yaml.Unmarshal([]byte(text), &value); err != nil {
 				return fmt.Errorf("--set %s: want a list, like [a, b]", assignment)
 			}
@@ -178,14 +202,19 @@ func (j *Job) Set(assignment string) error {
 }
 
 func (j *Job) apply(key string, value any, where, dir string) error {
-	if j.isSection(key) {
-		return fmt.Errorf("%s: %s is a section, not a key; %s", where, key, j.suggest(canonical(key)+"."))
+	if namesIn(key) != nil {
+		return fmt.Errorf("%s: %w", where, notAKey(canonical(key), value))
 	}
 	s, err := j.lookup(key)
-	if err != nil {
+	if _, name, _ := strings.Cut(key, "."); err != nil && value == nil && strings.IndexAny(name, "0123456789") == 0 {
+		return fmt.Errorf("%s: a comma before %s ends the value; write numbers like 10000 or 0.001, and lists in square brackets", where, name)
+	} else if err != nil {
 		return fmt.Errorf("%s: %w", where, err)
 	}
 	if err := s.assign(value, dir); err != nil {
+		if hint := s.rules.Get("hint"); hint != "" {
+			err = fmt.Errorf("%w; %s", err, hint)
+		}
 		return fmt.Errorf("%s: %s: %w", where, s.key, err)
 	}
 	if j.origin == nil {

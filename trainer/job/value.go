@@ -27,6 +27,11 @@ func (s setting) assign(value any, dir string) error {
 		}
 		s.field.Set(reflect.MakeSlice(s.field.Type(), len(list), len(list)))
 	case reflect.Array:
+		if text, isText := value.(string); isText {
+			for item := range strings.SplitSeq(strings.Trim(text, "[]() "), ",") {
+				list = append(list, item)
+			}
+		}
 		if len(list) != s.field.Len() {
 			return fmt.Errorf("want a list of %d numbers in square brackets", s.field.Len())
 		}
@@ -41,6 +46,9 @@ func (s setting) assign(value any, dir string) error {
 	return nil
 }
 
+var shortUnits = strings.NewReplacer(" ", "", "hours", "h", "hour", "h", "minutes", "m", "minute", "m", "mins", "m", "min", "m",
+	"seconds", "s", "second", "s", "secs", "s", "sec", "s")
+
 func (s setting) assignScalar(field reflect.Value, value any, dir string) error {
 	if _, isPattern := field.Interface().(Pattern); isPattern && value == nil {
 		return errors.New("a pattern has no value; put quotes around one with a leading !, which YAML takes for a tag")
@@ -51,6 +59,9 @@ func (s setting) assignScalar(field reflect.Value, value any, dir string) error 
 		return errors.New("want a single value, not a list or a mapping")
 	}
 	text := strings.TrimSpace(fmt.Sprint(value))
+	if _, isPath := field.Interface().(Path); !isPath {
+		text = strings.TrimSuffix(text, ",") // as after each line of JSON or Python
+	}
 	switch target := field.Addr().Interface().(type) {
 	case *Path:
 		if _, isText := value.(string); !isText || text == "" {
@@ -66,13 +77,12 @@ func (s setting) assignScalar(field reflect.Value, value any, dir string) error 
 		}
 		return nil
 	case *string:
-		choices := strings.Fields(s.rules.Get("oneof"))
-		if usual, _ := Default().lookup(s.key); !slices.Contains(choices, usual.field.String()) {
-			choices = append(choices, usual.field.String()) // a program's own
-		}
-		if *target = strings.ToLower(text); !slices.Contains(choices, *target) {
+		choices := Choices(s.key)
+		at := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(bare(choice), bare(text)) })
+		if at < 0 {
 			return fmt.Errorf("want %s, got %q", strings.Join(choices, " or "), text)
 		}
+		*target = choices[at]
 		return nil
 	case *bool:
 		word := strings.ToLower(text)
@@ -82,7 +92,7 @@ func (s setting) assignScalar(field reflect.Value, value any, dir string) error 
 		}
 		return nil
 	case *time.Duration:
-		duration, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
+		duration, err := time.ParseDuration(shortUnits.Replace(strings.ToLower(text)))
 		if *target = duration; err != nil || s.inRange(float64(duration)) != nil {
 			return fmt.Errorf("want a positive duration with a unit, like 30s or 10m, got %q", text)
 		}
