@@ -2,14 +2,15 @@
 package arch
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/waypost/waypost/trainer"
+	"github.com/waypost/waypost/trainer/internal/hf"
 	"github.com/waypost/waypost/trainer/job"
 	"github.com/waypost/waypost/trainer/model"
 	"github.com/waypost/waypost/trainer/model/gpt2"
@@ -58,16 +59,16 @@ func Load(config []byte, context int) (model.Language, error) {
 // A foreign is a config.json, in the job file's terms.
 type foreign struct {
 	job.Model
-	options  map[string]json.RawMessage
+	*hf.File
 	dropouts []string // the options that model.dropout replaces
 	build    func(context int) (model.Language, error)
 }
 
 func parse(config []byte) (f foreign, err error) {
-	if err := json.Unmarshal(bytes.TrimPrefix(config, []byte("\ufeff")), &f.options); err != nil {
-		return f, fmt.Errorf("read config.json: %w", err)
+	if f.File, err = hf.Read(config); err != nil {
+		return f, err
 	}
-	switch kind := string(f.options["model_type"]); kind {
+	switch string(f.Options["model_type"]) {
 	case `"gpt2"`:
 		c, err := gpt2.ParseConfig(config)
 		f.Model = job.Model{
@@ -86,9 +87,10 @@ func parse(config []byte) (f foreign, err error) {
 		f.dropouts = []string{"attention_dropout"}
 		f.build = func(context int) (model.Language, error) { c.Context = context; return llama.New(c) }
 		return f, err
-	default:
-		return f, fmt.Errorf(`config.json sets model_type to %s; only "gpt2" or "llama" is implemented`, cmp.Or(kind, "nothing"))
+	case "":
+		return f, errors.New(`config.json has no model_type; add one, "gpt2" or "llama"`)
 	}
+	return f, f.Refuse("model_type", `only "gpt2" or "llama" is implemented`)
 }
 
 // Adopt fills j.Model from the Hugging Face config.json of model.init. The job may shorten the
@@ -116,7 +118,7 @@ func Adopt(j *job.Job, config []byte) ([]byte, error) {
 	if j.Given("model.dropout") {
 		f.Dropout = j.Model.Dropout
 		for _, key := range f.dropouts {
-			f.options[key] = fmt.Append(nil, f.Dropout)
+			f.Options[key] = fmt.Append(nil, f.Dropout)
 		}
 	}
 	ours := j.Values("model")
@@ -128,10 +130,10 @@ func Adopt(j *job.Job, config []byte) ([]byte, error) {
 		}
 	}
 	for _, key := range []string{"dtype", "torch_dtype"} {
-		if f.options[key] != nil {
-			f.options[key] = []byte(`"float32"`)
+		if f.Options[key] != nil {
+			f.Options[key] = []byte(`"float32"`)
 		}
 	}
-	config, err = json.MarshalIndent(f.options, "", "  ")
+	config, err = json.MarshalIndent(f.Options, "", "  ")
 	return append(config, '\n'), err
 }

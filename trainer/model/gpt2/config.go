@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/waypost/waypost/trainer/model/internal/hf"
+	"github.com/waypost/waypost/trainer/internal/hf"
 )
 
 // Config describes a GPT-2. The fields after Vocab are optional.
@@ -45,10 +45,10 @@ func (c Config) validate() error {
 
 // hfSizes is the part of config.json that varies.
 type hfSizes struct {
-	Layers       int     `json:"n_layer"`
-	Width        int     `json:"n_embd"`
-	Heads        int     `json:"n_head"`
-	Positions    int     `json:"n_positions"`
+	Layers       int     `json:"n_layer" or:"num_hidden_layers"`
+	Width        int     `json:"n_embd" or:"hidden_size"`
+	Heads        int     `json:"n_head" or:"num_attention_heads"`
+	Positions    int     `json:"n_positions" or:"max_position_embeddings"`
 	Vocab        int     `json:"vocab_size"`
 	Inner        int     `json:"n_inner"`
 	Epsilon      float64 `json:"layer_norm_epsilon"`

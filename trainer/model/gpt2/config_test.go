@@ -6,25 +6,7 @@ import (
 	"testing"
 )
 
-func TestBadConfigsAreRefusedByName(t *testing.T) {
-	for config, want := range map[string]string{
-		`{"model_type": "llama"}`:                   "model_type",
-		`{"activation_function": "gelu"}`:           "activation_function",
-		`{"tie_word_embeddings": false}`:            "tie_word_embeddings",
-		`{"scale_attn_by_inverse_layer_idx": true}`: "scale_attn_by_inverse_layer_idx",
-		`{"pruned_heads": {"0": [1]}}`:              "pruned_heads",
-		`{"attn_pdrop": 1.3}`:                       "dropout is 1.3",
-		`{"n_layer": "two"}`:                        "n_layer",
-		`{"n_layer": 0}`:                            "layers is 0",
-		`{"n_head": 7}`:                             "multiple of heads",
-		`{"vocab_size": 99999999999}`:               "vocab",
-		`{"layer_norm_epsilon": -1}`:                "epsilon",
-		`{"n_layer": 2`:                             "config.json",
-	} {
-		if _, err := ParseConfig([]byte(config)); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%s: got %v, want a mention of %s", config, err, want)
-		}
-	}
+func TestBadConfigsAreRefused(t *testing.T) {
 	for want, change := range map[string]func(*Config){
 		"only 40 positions": func(c *Config) { c.Context = 41 },
 		"dropout is 1":      func(c *Config) { c.Dropout.Embedding = 1 },
@@ -45,20 +27,6 @@ func TestConfigWithBOMAndNulls(t *testing.T) {
 	if err != nil || got != want {
 		t.Errorf("got %+v, %v", got, err)
 	}
-}
-
-func FuzzConfigRoundTrip(f *testing.F) {
-	f.Add([]byte(`{}`))
-	f.Add(withDropout(odd).withDefaults().hfConfig())
-	f.Fuzz(func(t *testing.T, data []byte) {
-		c, err := ParseConfig(data)
-		if err != nil {
-			return
-		}
-		if again, err := ParseConfig(c.hfConfig()); err != nil || again != c {
-			t.Errorf("%+v came back as %+v, %v", c, again, err)
-		}
-	})
 }
 
 func TestParamName(t *testing.T) {

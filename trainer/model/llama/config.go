@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/waypost/waypost/trainer/model/internal/hf"
+	"github.com/waypost/waypost/trainer/internal/hf"
 )
 
 // Config describes a Llama. The fields after Vocab are optional.
