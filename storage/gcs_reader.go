@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net/http"
 
 	cloud "cloud.google.com/go/storage"
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/api/googleapi"
 )
 
 // gcsReader reads one generation of an object, so it never mixes two files of one name.
@@ -18,18 +20,41 @@ type gcsReader struct {
 	name   string
 	object *cloud.ObjectHandle
 	size   int64
+	start  []byte // the file's first bytes
 }
+
+// startSize is how much comes with the request that opens a file, so that a small one takes no other.
+const startSize = 32 << 10
 
 func (s *gcs) Open(ctx context.Context, name string) (_ Reader, err error) {
 	defer annotate(&err, "open", s.URL(name))
-	attrs, err := s.attrs(ctx, name)
-	if err != nil {
+	if err := checkName(name); err != nil {
 		return nil, err
 	}
-	if attrs.ContentEncoding == "gzip" {
-		return nil, fmt.Errorf("%w: gzip content encoding allows no ranged reads; upload the file without it", ErrUnsupported)
+	r := &gcsReader{ctx: ctx, store: s, name: name}
+	err = s.retry(ctx, func(ctx context.Context) error {
+		body, err := s.object(name).NewRangeReader(ctx, 0, startSize)
+		if answer, ok := errors.AsType[*googleapi.Error](err); ok && answer.Code == http.StatusRequestedRangeNotSatisfiable {
+			r.size, r.start = 0, nil // only an empty file has no first byte
+			return nil
+		} else if err != nil {
+			return err
+		}
+		defer body.Close()
+		if body.Attrs.Decompressed || body.Attrs.ContentEncoding == "gzip" {
+			return fmt.Errorf("%w: gzip content encoding allows no ranged reads; upload the file without it", ErrUnsupported)
+		} else if body.Attrs.Size < 0 || body.Attrs.Generation <= 0 {
+			return errors.New("the reply lacks the object's size or generation")
+		}
+		r.object, r.size = s.object(name).Generation(body.Attrs.Generation), body.Attrs.Size
+		r.start = make([]byte, min(startSize, r.size))
+		_, err = io.ReadFull(body, r.start)
+		return err
+	})
+	if err != nil {
+		return nil, notShort(err)
 	}
-	return &gcsReader{ctx, s, name, s.object(name).Generation(attrs.Generation), attrs.Size}, nil
+	return r, nil
 }
 
 func (r *gcsReader) Size() int64  { return r.size }
@@ -38,7 +63,10 @@ func (r *gcsReader) Close() error { return nil }
 func (r *gcsReader) ReadAt(p []byte, offset int64) (int, error) {
 	n := int(max(0, min(int64(len(p)), r.size-offset)))
 	err := fs.ErrInvalid
-	if offset >= 0 {
+	if offset >= 0 && offset+int64(n) <= int64(len(r.start)) {
+		copy(p[:n], r.start[offset:])
+		err = context.Cause(r.ctx)
+	} else if offset >= 0 {
 		group, ctx := errgroup.WithContext(r.ctx)
 		group.SetLimit(maxTransfers)
 		for start := 0; start < n; start += partSize {
@@ -67,7 +95,11 @@ func (r *gcsReader) fetch(ctx context.Context, p []byte, offset int64) error {
 		p, offset = p[n:], offset+int64(n)
 		return err
 	})
-	// A broken connection must not pass for a short file, which callers take for damage.
+	return notShort(err)
+}
+
+// notShort keeps a broken connection from passing for a short file, which callers take for damage.
+func notShort(err error) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return errors.New(err.Error())
 	}

@@ -248,3 +248,16 @@ func TestAURLThatLostASlashIsNoFolder(t *testing.T) {
 	}
 	open(t, "./gs:/bucket/run")
 }
+
+func TestASmallFileIsReadInOneRequest(t *testing.T) {
+	server := gcstest.Start(t)
+	store := open(t, server.URL("run"))
+	for _, size := range []int{0, 1, 32 << 10} {
+		name := fmt.Sprint(size)
+		must(t, store.Put(t.Context(), name, pattern(size)))
+		server.Inject(nil)
+		if wantFile(t, store, name, pattern(size)); server.Count() != 1 {
+			t.Errorf("%d bytes took %d requests", size, server.Count())
+		}
+	}
+}

@@ -2,6 +2,7 @@ package storage_test
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -147,5 +148,23 @@ func BenchmarkWrite(b *testing.B) {
 				b.StartTimer()
 			}
 		})
+	}
+}
+
+func TestDirectReadsToAnUnalignedEnd(t *testing.T) {
+	store, want := open(t, t.TempDir()), pattern(5<<20+100)
+	must(t, stream(t.Context(), store, "file", want, 0, len(want)))
+	r, err := store.Open(t.Context(), "file")
+	must(t, err)
+	defer r.Close()
+	direct := storage.Direct(r, 0, len(want))
+	if direct == nil {
+		t.Skip("this file system keeps what is written in its cache")
+	}
+	got := storage.AlignedBuffer(6 << 20)
+	for _, offset := range []int{0, 1, storage.Alignment} {
+		if n, err := direct.ReadAt(got, int64(offset)); !errors.Is(err, io.EOF) || !bytes.Equal(got[:n], want[offset:]) {
+			t.Errorf("from byte %d: read %d of %d bytes (%v)", offset, n, len(want)-offset, err)
+		}
 	}
 }

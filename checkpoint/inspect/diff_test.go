@@ -1,10 +1,12 @@
 package inspect_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -14,6 +16,7 @@ import (
 	"github.com/waypost/waypost/checkpoint/tensor"
 	"github.com/waypost/waypost/checkpoint/tree"
 	"github.com/waypost/waypost/sharding"
+	"github.com/waypost/waypost/storage/gcstest"
 )
 
 type state = map[string]any
@@ -163,5 +166,65 @@ func TestDescribe(t *testing.T) {
 	}
 	if got = append(got, string(values)); !slices.Equal(got, want) {
 		t.Errorf("got  %q\nwant %q", got, want)
+	}
+}
+
+func TestDistanceOfNoisyValues(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	a, b := make([]float32, 50_000), make([]float32, 50_000)
+	want := inspect.Distance{Total: len(a)}
+	for i := range a {
+		a[i] = float32(random.NormFloat64())
+		if b[i] = a[i]; i < 7 || random.IntN(10) == 0 {
+			continue
+		}
+		b[i] *= 1 + random.Float32()
+		if gap := math.Abs(float64(a[i]) - float64(b[i])); gap > 0 {
+			if want.Differing++; want.First == nil {
+				want.First = []int{i}
+			}
+			want.MaxAbs = max(want.MaxAbs, checkpoint.Metric(gap))
+			want.MaxRel = max(want.MaxRel, checkpoint.Metric(gap/math.Abs(float64(b[i]))))
+		}
+	}
+	wantDiff(t, saved(t, state{"w": floats(a...)}), saved(t, state{"w": floats(b...)}), fmt.Sprint("w ", want))
+}
+
+func TestSmallTensorsShareRequestsToABucket(t *testing.T) {
+	server, many := gcstest.Start(t), state{}
+	for i := range 1000 {
+		many[fmt.Sprint("w", i)] = floats(slices.Repeat([]float32{float32(i)}, 64)...)
+	}
+	original := saved(t, many)
+	_, err := convert.Copy(t.Context(), original, server.URL("run"), convert.CopyOptions{Mesh: sharding.Mesh{{Name: "fsdp", Size: 2}}})
+	must(t, err)
+	remote, copied, exported := open(t, server.URL("run")), t.TempDir(), t.TempDir()
+	server.Inject(nil)
+	wantDiff(t, original, remote)
+	_, copyErr := convert.Copy(t.Context(), remote, copied, convert.CopyOptions{})
+	_, exportErr := convert.Export(t.Context(), remote, exported, convert.ExportOptions{})
+	if must(t, errors.Join(copyErr, exportErr)); server.Count() > 50 {
+		t.Errorf("a diff, a copy and an export made %d requests", server.Count())
+	}
+	wantDiff(t, open(t, copied), original)
+	wantDiff(t, open(t, exported), original)
+}
+
+func TestMoreSmallTensorsThanStayInMemory(t *testing.T) {
+	many := state{}
+	for i := range 48 { // a file has its widest dtypes first, so the copy comes back to each batch
+		data := slices.Repeat([]byte{byte(i)}, 1<<20)
+		dtype := []tensor.DType{tensor.U8, tensor.I32}[i%2]
+		many[fmt.Sprintf("w%02d", i)] = &tensor.Tensor{DType: dtype, Shape: []int{len(data) / dtype.Bytes(1)}, Shards: []tensor.Shard{{Data: data}}}
+	}
+	original, copied := saved(t, many), t.TempDir()
+	_, err := convert.Copy(t.Context(), original, copied, convert.CopyOptions{})
+	must(t, err)
+	r := open(t, copied)
+	for name, want := range many {
+		got := make([]byte, 1<<20)
+		if must(t, r.Read(t.Context(), checkpoint.Slice{Name: name}, got)); !bytes.Equal(got, want.(*tensor.Tensor).Shards[0].Data) {
+			t.Errorf("%s differs", name)
+		}
 	}
 }

@@ -100,31 +100,62 @@ func (t *tally) count(element int) {
 	}
 }
 
-func compare(dtype tensor.DType, a, b []byte) (t tally) {
-	if !tensor.CanCast(tensor.F64, dtype) {
-		return compareBits(dtype.Bits(), a, b)
+func compare(dtype tensor.DType, a, b []byte) tally {
+	switch {
+	case dtype == tensor.F32 || dtype == tensor.F16 || dtype == tensor.BF16:
+		return compareAs[float32](tensor.F32, dtype, a, b)
+	case tensor.CanCast(tensor.F64, dtype):
+		return compareAs[float64](tensor.F64, dtype, a, b)
 	}
-	width := dtype.Bytes(1)
-	x, y := make([]float64, batch), make([]float64, batch)
+	return compareBits(dtype.Bits(), a, b)
+}
+
+// compareAs measures in T, whose dtype is wide.
+func compareAs[T float32 | float64](wide, dtype tensor.DType, a, b []byte) (t tally) {
+	width, n := dtype.Bytes(1), min(batch, len(a)/dtype.Bytes(1))
+	x, y := make([]T, n), make([]T, n)
 	for start := 0; start < len(a); start += batch * width {
 		a, b := a[start:min(start+batch*width, len(a))], b[start:min(start+batch*width, len(a))]
 		if bytes.Equal(a, b) {
 			continue
 		}
-		_ = tensor.Cast(tensor.Bytes(x), tensor.F64, a, dtype) // nothing is too large for it
-		_ = tensor.Cast(tensor.Bytes(y), tensor.F64, b, dtype)
-		for i := range len(a) / width {
-			gap := math.Abs(x[i] - y[i])
+		_ = tensor.Cast(tensor.Bytes(x), wide, a, dtype) // nothing is too large for it
+		_ = tensor.Cast(tensor.Bytes(y), wide, b, dtype)
+		for i, n := 0, len(a)/width; i < n; i++ {
+			if t.differing > 0 {
+				run := ordinary(x[i:n], y[i:n], t.maxAbs, t.maxRel)
+				if t.differing, i = t.differing+run, i+run; i == n {
+					break
+				}
+			}
+			x, y := float64(x[i]), float64(y[i])
+			gap := math.Abs(x - y)
 			// Equal or unordered values may have either the same bits or others.
 			if !(gap > 0) && bytes.Equal(a[i*width:][:width], b[i*width:][:width]) {
 				continue
 			}
 			if t.count(start/width + i); gap != 0 {
-				t.maxAbs, t.maxRel = max(t.maxAbs, gap), max(t.maxRel, relative(gap, x[i], y[i]))
+				t.maxAbs, t.maxRel = max(t.maxAbs, gap), max(t.maxRel, relative(gap, x, y))
 			}
 		}
 	}
 	return t
+}
+
+// ordinary returns how many leading elements plainly differ and set no record. Most are such,
+// and telling needs no division.
+func ordinary[T float32 | float64](xs, ys []T, maxAbs, maxRel float64) int {
+	maxRel *= 1 - 0x1p-50 // so that rounding hides no record
+	ys = ys[:len(xs)]
+	for i := range xs {
+		x, y := float64(xs[i]), float64(ys[i])
+		gap := math.Abs(x - y)
+		larger := math.Float64frombits(max(math.Float64bits(x)<<1, math.Float64bits(y)<<1) >> 1)
+		if !(gap > 0 && gap <= maxAbs && gap < maxRel*larger) {
+			return i
+		}
+	}
+	return len(xs)
 }
 
 func relative(gap, x, y float64) float64 {

@@ -46,15 +46,25 @@ func (s *sweep) remote() {
 
 // crowd times an output that holds very many checkpoints.
 func (s *sweep) crowd() {
-	heading("An output with many checkpoints, seconds (requests)", "Output", "Open", "Restore", "First save", "Next save",
-		"First with retention", "Next with retention", "ls", "pin", "gc of all but one")
+	crowdHeading()
 	onDisk := func(do func()) string { return fmt.Sprintf("%.3g", timed(do)) }
-	s.crowded("1,000 on disk", filepath.Join(s.dir, "thousand"), 1000, onDisk)
-	s.crowded("10,000 on disk", filepath.Join(s.dir, "crowd"), 10_000, onDisk)
-	s.crowded("1,000 in the bucket, 50 ms", s.bucket.URL("crowd"), 1000, s.delayed)
+	s.crowded("1,000 on disk", filepath.Join(s.dir, "thousand"), 1000, 1, onDisk)
+	s.crowded("10,000 on disk", filepath.Join(s.dir, "crowd"), 10_000, 1, onDisk)
+	s.crowded("1,000 in the bucket, 50 ms", s.bucket.URL("crowd"), 1000, 1, s.delayed)
 }
 
-func (s *sweep) crowded(name, out string, count int, measure func(func()) string) {
+// throng is crowd's largest case in the bucket, where the emulator's time for a request grows with its objects.
+func (s *sweep) throng() {
+	crowdHeading()
+	s.crowded("10,000 in the bucket, 50 ms; gc of 100", s.bucket.URL("throng"), 10_000, 9904, s.delayed)
+}
+
+func crowdHeading() {
+	heading("An output with many checkpoints, seconds (requests)", "Output", "Open", "Restore", "First save", "Next save",
+		"First with retention", "Next with retention", "ls", "pin", "gc")
+}
+
+func (s *sweep) crowded(name, out string, count, keep int, measure func(func()) string) {
 	j := newJob("tiny")
 	s.multiply(j, out, count)
 	var m *checkpoint.Manager
@@ -70,10 +80,11 @@ func (s *sweep) crowded(name, out string, count int, measure func(func()) string
 	m = open(out, checkpoint.Keep{Last: 1, Every: 1})
 	cells = append(cells, save(), save())
 	check(m.Close())
-	row(name, append(cells, command("ls", out), command("pin", out), command("gc", "--keep-last=1", out))...)
+	row(name, append(cells, command("ls", out), command("pin", out), command("gc", fmt.Sprint("--keep-last=", keep), out))...)
 }
 
 // multiply fills an output with copies of one checkpoint, as if step 1 had been saved so many times.
+// To spare the emulator, only the last copy in a bucket has more than its manifest.
 func (s *sweep) multiply(j *job, out string, count int) {
 	m := open(filepath.Join(s.dir, "original"), checkpoint.Keep{})
 	original := j.save(m, 1).URL
@@ -84,12 +95,12 @@ func (s *sweep) multiply(j *job, out string, count int) {
 		data := must(os.ReadFile(filepath.Join(original, entry.Name())))
 		for i := range count {
 			name := fmt.Sprintf("step-00000001-e0001-s%06d/%s", i+1, entry.Name())
-			if !storage.IsLocal(out) {
+			if storage.IsLocal(out) {
+				check(os.MkdirAll(filepath.Dir(store.URL(name)), 0o777))
+				check(os.WriteFile(store.URL(name), data, 0o666))
+			} else if entry.Name() == "manifest.json" || i == count-1 {
 				check(store.Put(ctx, name, data))
-				continue
 			}
-			check(os.MkdirAll(filepath.Dir(store.URL(name)), 0o777))
-			check(os.WriteFile(store.URL(name), data, 0o666))
 		}
 	}
 }

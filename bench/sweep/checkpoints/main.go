@@ -1,9 +1,9 @@
 // Command checkpoints times checkpoints on inputs that nothing was tuned to, and prints Markdown tables.
 //
-//	go run ./bench/sweep/checkpoints WAYPOST DIR [states|commands|bucket|crowd|large]...
+//	go run ./bench/sweep/checkpoints WAYPOST DIR [states|commands|bucket|crowd|large|throng]...
 //
-// WAYPOST is the binary, and DIR a folder on the disk to measure. With no part named, it runs all but
-// large, which needs 8 GB of memory and of disk.
+// WAYPOST is the binary, and DIR a folder on the disk to measure. With no part named, it runs the
+// first four. large needs 8 GB of memory and of disk.
 package main
 
 import (
@@ -30,13 +30,13 @@ type sweep struct {
 
 func main() {
 	if len(os.Args) < 3 {
-		log.Fatal("usage: checkpoints WAYPOST DIR [states|commands|bucket|crowd|large]...")
+		log.Fatal("usage: checkpoints WAYPOST DIR [states|commands|bucket|crowd|large|throng]...")
 	}
 	s := sweep{binary: os.Args[1], dir: must(os.MkdirTemp(os.Args[2], "waypost-sweep-")), bucket: gcstest.New()}
 	defer os.RemoveAll(s.dir)
 	defer s.bucket.Close()
 	check(os.Setenv(gcstest.HostVariable, s.bucket.Host()))
-	parts := map[string]func(){"states": s.states, "commands": s.commands, "bucket": s.remote, "crowd": s.crowd, "large": s.large}
+	parts := map[string]func(){"states": s.states, "commands": s.commands, "bucket": s.remote, "crowd": s.crowd, "large": s.large, "throng": s.throng}
 	names := os.Args[3:]
 	if len(names) == 0 {
 		names = []string{"states", "commands", "bucket", "crowd"}
@@ -72,7 +72,7 @@ func (s *sweep) waypost(args ...string) []byte {
 	cmd := exec.CommandContext(ctx, s.binary, args...)
 	cmd.Stderr = &stderr
 	output, err := cmd.Output()
-	if err != nil && !strings.Contains(string(output), "differences among") {
+	if err != nil && !strings.Contains(string(output), " among ") {
 		log.Panicf("%v: %v: %s", args, err, &stderr)
 	}
 	return output

@@ -6,11 +6,23 @@ import (
 	"github.com/waypost/waypost/storage"
 )
 
-// bufferSize holds a batch of stored blocks and, after them, one decompressed block.
-const bufferSize = chunkSize + BlockSize
+// A pool lends aligned buffers of one size.
+type pool struct {
+	size int
+	free sync.Pool
+}
 
-var buffers = sync.Pool{New: func() any { return (*[bufferSize]byte)(storage.AlignedBuffer(bufferSize)) }}
+// Each holds a batch of stored blocks and, after them, one decompressed block.
+var (
+	largeBuffers = pool{size: chunkSize + BlockSize}
+	smallBuffers = pool{size: 3 * BlockSize}
+)
 
-func borrow() []byte { return buffers.Get().(*[bufferSize]byte)[:] }
+func (p *pool) borrow() *[]byte {
+	if buffer, ok := p.free.Get().(*[]byte); ok {
+		return buffer
+	}
+	return new(storage.AlignedBuffer(p.size))
+}
 
-func giveBack(buffer []byte) { buffers.Put((*[bufferSize]byte)(buffer)) }
+func (p *pool) giveBack(buffer *[]byte) { p.free.Put(buffer) }

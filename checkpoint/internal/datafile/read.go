@@ -68,10 +68,14 @@ func (f *File) AllBlocks() []Block {
 	return blocks
 }
 
-// Task returns how many of blocks make a good share of work for one goroutine.
-func (f *File) Task(blocks []Block) int {
+// Task returns how many of blocks make a good share of work for one goroutine. From a remote file
+// that is what one request can fetch.
+func (f *File) Task(blocks []Block, remote bool) int {
 	n := 0
 	for bytes := 0; n < len(blocks) && bytes+BlockSize <= chunkSize; n++ {
+		if remote && n > 0 && f.number(blocks[n]) != f.number(blocks[n-1])+1 {
+			break
+		}
 		bytes += f.size(blocks[n])
 	}
 	return n
@@ -116,17 +120,22 @@ func (f *File) Size(blocks []Block) (bytes int) {
 // Read reads blocks, checks them and copies them to their targets. Neighbours are read together: a
 // block's worth from the page cache, so that it stays in the core's, and many from a disk or a bucket.
 func (f *File) Read(r storage.Reader, blocks []Block, access Access, progress func(bytes int64)) error {
-	buffer := borrow()
-	defer giveBack(buffer)
-	window, direct := BlockSize, io.ReaderAt(nil)
-	if access == Remote {
+	size, window, direct := f.Size(blocks), BlockSize, io.ReaderAt(nil)
+	if access == Remote && size > BlockSize {
 		window = chunkSize
-	} else if size := f.Size(blocks); access == Once && size >= 2*BlockSize {
+	} else if access == Once && size >= 2*BlockSize {
 		start, _ := f.stored(blocks[0])
 		if direct = storage.Direct(r, int64(start), size); direct != nil {
 			window = directWindow
 		}
 	}
+	buffers := &smallBuffers
+	if window > BlockSize {
+		buffers = &largeBuffers
+	}
+	borrowed := buffers.borrow()
+	defer buffers.giveBack(borrowed)
+	buffer := *borrowed
 	for len(blocks) > 0 {
 		start, end := f.stored(blocks[0])
 		n, bytes := 1, f.size(blocks[0])
@@ -147,7 +156,7 @@ func (f *File) Read(r storage.Reader, blocks []Block, access Access, progress fu
 			err = readAt(r, f.URL, batch, start)
 		}
 		if err == nil {
-			err = f.deliver(blocks[:n], batch, buffer[chunkSize:], filled)
+			err = f.deliver(blocks[:n], batch, buffer[len(buffer)-BlockSize:], filled)
 		}
 		if err != nil {
 			return err

@@ -41,7 +41,7 @@ const (
 )
 
 // chunkSize is how much is taken from a Source at once, or read from a remote file.
-const chunkSize = 8 << 20
+const chunkSize = 4 << 20
 
 // Item is one box to store.
 type Item struct {
@@ -80,7 +80,7 @@ func blockCount(size int) int { return (size + BlockSize - 1) / BlockSize }
 // Write stores items, in order, as a new file, compressed if name has that extension.
 // After an error the file may or may not exist.
 func Write(ctx context.Context, store storage.Store, name string, items []Item, progress func(bytes int64)) (Written, error) {
-	w := writer{ctx: ctx, compress: strings.HasSuffix(name, Compressed), progress: progress, finite: true}
+	w := writer{compress: strings.HasSuffix(name, Compressed), finite: true}
 	head, dataSize, err := blankHeader(items, w.compress)
 	if err != nil {
 		return Written{}, fmt.Errorf("write %s: %w", store.URL(name), err)
@@ -91,11 +91,14 @@ func Write(ctx context.Context, store storage.Store, name string, items []Item, 
 	}
 	defer w.out.Abort()
 	digests := make([]uint64, len(items))
-	for i := range items {
-		if err := w.item(&items[i]); err != nil {
+	for c, err := range chunks(ctx, items) {
+		if err == nil {
+			err = w.write(items[c.item].DType, c.data, &digests[c.item])
+		}
+		if err != nil {
 			return Written{}, err
 		}
-		digests[i] = w.digest
+		progress(int64(len(c.data)))
 	}
 	fillIn(head, checksumsKey, w.checksums)
 	if w.compress {
@@ -132,52 +135,22 @@ func fillIn(head []byte, key string, value []byte) {
 }
 
 type writer struct {
-	ctx      context.Context
 	out      storage.Writer
 	compress bool
-	progress func(bytes int64)
 
 	offset    int // in the file
 	finite    bool
-	digest    uint64 // of the current item
 	checksums []byte
 	packed    []byte // each compressed block's size and checksum
 	encoded   []byte
 }
 
-func (w *writer) item(it *Item) error {
-	w.digest = 0
-	size := it.Size()
-	var buffer []byte
-	if it.Source != nil {
-		buffer = borrow()
-		defer giveBack(buffer)
-	}
-	for at := 0; at < size; at += chunkSize {
-		n := min(chunkSize, size-at)
-		var chunk []byte
-		if it.Source == nil {
-			chunk = it.Data[at : at+n]
-		} else {
-			chunk = buffer[:n]
-			if err := it.Source(w.ctx, chunk, at); err != nil {
-				return fmt.Errorf("read %q: %w", it.Name, err)
-			}
-		}
-		if err := w.chunk(it.DType, chunk); err != nil {
-			return err
-		}
-		w.progress(int64(n))
-	}
-	return nil
-}
-
-// chunk checks each block and hands it to the store, which copies it while it is in the cache. That
+// write checks each block and hands it to the store, which copies it while it is in the cache. That
 // beats writing straight from the caller's scattered pages, even where they are aligned.
-func (w *writer) chunk(dtype tensor.DType, chunk []byte) error {
-	for block := range slices.Chunk(chunk, BlockSize) {
+func (w *writer) write(dtype tensor.DType, data []byte, digest *uint64) error {
+	for block := range slices.Chunk(data, BlockSize) {
 		checksum := xxh3.Hash(block)
-		w.digest, w.checksums = fold(w.digest, checksum), binary.BigEndian.AppendUint64(w.checksums, checksum)
+		*digest, w.checksums = fold(*digest, checksum), binary.BigEndian.AppendUint64(w.checksums, checksum)
 		w.finite = w.finite && tensor.Finite(dtype, block)
 		if w.compress {
 			block = w.pack(dtype, block)

@@ -87,7 +87,7 @@ func (s *Set) Read(ctx context.Context, requests []Request, options Options) err
 
 func (s *Set) appendTasks(tasks []task, file int, blocks []datafile.Block) []task {
 	for len(blocks) > 0 {
-		n := s.files[file].Task(blocks)
+		n := s.files[file].Task(blocks, s.remote)
 		tasks, blocks = append(tasks, task{file, blocks[:n]}), blocks[n:]
 	}
 	return tasks

@@ -98,7 +98,7 @@ func (s *Set) Inconsistent(format string, args ...any) error {
 
 func (s *Set) workers() int {
 	if s.remote {
-		return 8
+		return 16
 	}
 	return min(2*runtime.GOMAXPROCS(0), 12)
 }
