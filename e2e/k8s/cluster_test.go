@@ -54,7 +54,8 @@ func startCluster(t *testing.T) {
 		"--endpoint-reconciler-type=none --cert-dir=certs --token-auth-file=tokens --service-cluster-ip-range=10.96.0.0/24 " +
 		"--service-account-issuer=test --service-account-key-file=key --service-account-signing-key-file=key")
 	sandbox.Poll(t, "the API server is ready", func() bool { return call("GET", "/readyz", nil, nil) == nil })
-	start("kube-controller-manager --kubeconfig=kubeconfig --leader-elect=false --secure-port=0 --controllers=job,statefulset,serviceaccount")
+	start("kube-controller-manager --kubeconfig=kubeconfig --leader-elect=false --secure-port=0 " +
+		"--controllers=job,statefulset,serviceaccount,serviceaccount-token --service-account-private-key-file=key")
 }
 
 // call sends a request to the API server. A PATCH is a strategic merge.

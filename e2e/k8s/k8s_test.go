@@ -72,7 +72,7 @@ func vanishing(t *testing.T) {
 	jobtest.Undisturbed(t, n.claim("ckpt", "run"), last)
 }
 
-// cancel also stands for a user's own Indexed Job, since its agents are not told where pod 0 is.
+// cancel applies a dry run. It also stands for a user's own Indexed Job, since its agents are not told where pod 0 is.
 func cancel(t *testing.T) {
 	n := newNode(t, 2)
 	manifests := n.endless([]string{"--dry-run"}).Exits(0).Stdout()
@@ -80,7 +80,6 @@ func cancel(t *testing.T) {
 	if own == manifests {
 		t.Fatalf("no --master in\n%s", manifests)
 	}
-	n.kubectl("create", "secret", "generic", "run-secret", "--from-literal=secret=known to these pods alone")
 	n.kubectl("apply", "--validate=strict", "--filename", jobtest.Write(t, filepath.Join(n.dir, "own.yaml"), own))
 	first, second := n.running("run-0", 1, "step"), n.running("run-1", 1, "step")
 	n.must(first.exec("waypost", "job", "cancel"))

@@ -47,8 +47,11 @@ type pod struct {
 type volume struct {
 	Name                  string
 	PersistentVolumeClaim struct{ ClaimName string }
-	Secret                struct{ SecretName string }
-	ConfigMap             struct {
+	Secret                struct {
+		SecretName string
+		Items      []struct{ Key, Path string }
+	}
+	ConfigMap struct {
 		Name  string
 		Items []struct{ Key, Path string }
 	}
@@ -230,9 +233,17 @@ func (n *node) provide(v volume) string {
 	dir := sandbox.Dir(n.t)
 	if v.Secret.SecretName != "" {
 		var secret struct{ Data map[string][]byte }
-		n.must(call("GET", n.path("secrets/"+v.Secret.SecretName), nil, &secret))
+		sandbox.Poll(n.t, "the Secret is filled", func() bool {
+			n.must(call("GET", n.path("secrets/"+v.Secret.SecretName), nil, &secret))
+			return len(secret.Data) > 0
+		})
+		for _, item := range v.Secret.Items {
+			jobtest.Write(n.t, filepath.Join(dir, item.Path), string(secret.Data[item.Key]))
+		}
 		for key, content := range secret.Data {
-			jobtest.Write(n.t, filepath.Join(dir, key), string(content))
+			if v.Secret.Items == nil {
+				jobtest.Write(n.t, filepath.Join(dir, key), string(content))
+			}
 		}
 	}
 	if v.ConfigMap.Name != "" {

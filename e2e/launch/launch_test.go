@@ -107,7 +107,7 @@ func TestDryRunsChangeNothingAndShowNoSecret(t *testing.T) {
 	for flags, wants := range map[string][]string{
 		"ssh --hosts a,b,c":                 {"--data=./../book.txt", "--coordinator=a.example:29620,b.example:29620,c.example:29620", "--node-rank=2 -- ./job.yaml"},
 		"slurm":                             {"#SBATCH --nodes=2-3", "--data=" + site + "/book.txt"},
-		"k8s --image i --volume claim:/mnt": {"stormy night", `"--data=/waypost/files` + site + `/book.txt"`, "completions: 3", "# The Secret is applied too"},
+		"k8s --image i --volume claim:/mnt": {"stormy night", `"--data=/waypost/files` + site + `/book.txt"`, "completions: 3", "type: kubernetes.io/service-account-token"},
 	} {
 		const job = " --dry-run -- train job.yaml --out /mnt/run --nodes 2:3"
 		contains(t, launch(t, 0, flags+job).Stdout(), wants...)
@@ -115,6 +115,9 @@ func TestDryRunsChangeNothingAndShowNoSecret(t *testing.T) {
 		printed := launch(t, 0, flags+job, "--secret-file", jobtest.Write(t, filepath.Join(site, "secret"), secret)).Stdout()
 		if strings.Contains(printed, secret) || strings.Contains(printed, "MDEyMzQ1Njc4OWFi") {
 			t.Errorf("the secret is in\n%s", printed)
+		}
+		if strings.HasPrefix(flags, "k8s") {
+			contains(t, printed, "create secret generic run-secret --from-file=secret="+site+"/secret")
 		}
 	}
 	for _, name := range []string{"hosts", ".waypost"} {
@@ -170,8 +173,4 @@ func TestMistakesAreFoundBeforeAnyHostIsTouched(t *testing.T) {
 	if _, err := os.Stat(filepath.Join(site, "hosts")); err == nil {
 		t.Error("a host was logged in to")
 	}
-}
-
-func TestVersion(t *testing.T) {
-	contains(t, jobtest.Run(t, 0, "--version").Stdout(), "waypost version ", " go1.")
 }

@@ -21,6 +21,8 @@ func ExampleManifests() {
 		}
 	}
 	// Output:
+	// kind: ServiceAccount
+	// kind: Secret
 	// kind: Service
 	// kind: Job
 }

@@ -60,9 +60,26 @@ type manifest struct {
 	Options
 	job  *launch.Job
 	name string
+	// minted has the cluster make the job's secret, as the token of an account that has no rights.
+	minted bool
 }
 
 func (m manifest) secretName() string { return cmp.Or(m.Secret, m.name+"-secret") }
+
+func (m manifest) secretVolume() object {
+	if m.minted {
+		return object{"secretName": m.name + "-token", "items": []object{{"key": "token", "path": secretKey}}}
+	}
+	return object{"secretName": m.secretName()}
+}
+
+// mint returns the objects from which the cluster makes a secret.
+func (m manifest) mint() []object {
+	name := m.name + "-token"
+	secret := m.object("v1", "Secret", name, object{"type": "kubernetes.io/service-account-token"})
+	child(secret, "metadata")["annotations"] = object{"kubernetes.io/service-account.name": name}
+	return []object{m.object("v1", "ServiceAccount", name, object{}), secret}
+}
 
 // label is on all that belongs to the job.
 func (m manifest) label() object { return object{"waypost/job": m.name} }
@@ -124,20 +141,28 @@ func encode(objects []object) ([]byte, error) {
 	return text.Bytes(), err
 }
 
-// Manifests returns the YAML that Apply applies, with a comment in place of the Secret.
+// Manifests returns the job as YAML that holds no secret. Where Apply would make one, the cluster
+// does. For a job's own SecretFile, a comment gives the command that stores it.
 func Manifests(job *launch.Job, options Options) ([]byte, error) {
-	m := manifest{options, job, Name(job)}
+	m := manifest{options, job, Name(job), options.Secret == "" && job.SecretFile == "" && len(job.Coordinator) == 0}
 	objects, err := m.objects()
 	if err != nil {
 		return nil, err
 	}
+	if m.minted {
+		objects = append(m.mint(), objects...)
+	}
 	text, err := encode(objects)
-	if options.Secret != "" {
+	if err != nil || m.minted || options.Secret != "" {
 		return text, err
 	}
-	create := Kubectl(options, "create", "secret", "generic", m.secretName(), "--from-file="+secretKey+"=FILE")
-	return slices.Concat(fmt.Appendf(nil, "# The Secret is applied too, but never printed. To make it yourself:\n#   waypost secret new FILE && %s\n",
-		strings.ReplaceAll(launch.Quote(create...), "\n", "\n# ")), text), err
+	path, err := job.SecretPath()
+	if err != nil {
+		return nil, err
+	}
+	create := Kubectl(options, "create", "secret", "generic", m.secretName(), "--from-file="+secretKey+"="+path)
+	return slices.Concat(fmt.Appendf(nil, "# Your secret is never printed. Store it first:\n#   %s\n",
+		strings.ReplaceAll(launch.Quote(create...), "\n", "\n# ")), text), nil
 }
 
 // Kubectl returns a kubectl command for the job's cluster and namespace.
@@ -151,7 +176,7 @@ func Kubectl(options Options, args ...string) []string {
 
 // Apply creates the job with kubectl. It changes nothing if a Job of that name exists.
 func Apply(ctx context.Context, job *launch.Job, options Options) error {
-	m := manifest{options, job, Name(job)}
+	m := manifest{Options: options, job: job, name: Name(job)}
 	objects, err := m.objects()
 	if err != nil {
 		return err

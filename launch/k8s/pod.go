@@ -49,7 +49,7 @@ func (m manifest) pod() (template, files object, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	mount(template, "waypost-secret", secretDir, object{"secret": object{"secretName": m.secretName()}})
+	mount(template, "waypost-secret", secretDir, object{"secret": m.secretVolume()})
 	// `kubectl exec ... waypost job` finds the secret there too.
 	agent["env"] = append(list(agent, "env"), object{"name": auth.Env, "value": path.Join(secretDir, secretKey)})
 
