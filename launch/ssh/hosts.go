@@ -34,7 +34,12 @@ type Host struct {
 var (
 	namePattern    = regexp.MustCompile(`^(ssh://)?[\w\[:][\w.@:%+\[\]-]*$`)
 	addressPattern = regexp.MustCompile(`^\w[\w.-]*$`)
-	slotsPattern   = regexp.MustCompile(`\s+(max[_-])?slots=\d+`)
+	slotsPattern   = regexp.MustCompile(`(?i)\s+((max[_-]?)?slots|cpu|count)=\d+`)
+	equalsPattern  = regexp.MustCompile(`\s*=\s*`)
+	numberPattern  = regexp.MustCompile(`^\d+$`)
+	groupPattern   = regexp.MustCompile(`^\[[^:]*\]$`) // as in Ansible's inventories
+	rangePattern   = regexp.MustCompile(`\w\[\d`)
+	lineEnd        = regexp.MustCompile(`\r\n?|\n`)
 )
 
 // ParseHosts reads hosts, each as NAME or NAME=ADDRESS, apart by commas, spaces or line breaks. It
@@ -42,27 +47,51 @@ var (
 func ParseHosts(text string) ([]Host, error) {
 	var hosts []Host
 	seen := map[string]bool{}
-	for line := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '\n' || r == '\r' }) {
+	lines := lineEnd.Split(text, -1)
+	for number, line := range lines {
 		line, _, _ = strings.Cut(line, "#")
+		line = equalsPattern.ReplaceAllString(line, "=")
 		for word := range strings.FieldsSeq(strings.ReplaceAll(slotsPattern.ReplaceAllString(line, ""), ",", " ")) {
-			name, address, addressed := strings.Cut(word, "=")
-			switch {
-			case !namePattern.MatchString(name) || addressed && !addressPattern.MatchString(address) && net.ParseIP(address) == nil:
-				return nil, launch.Usagef("%.100q is no host: want NAME, USER@NAME, ssh://NAME:PORT or NAME=ADDRESS", word)
-			case strings.Count(name, ":") == 1 && !strings.HasPrefix(name, "ssh://"):
-				return nil, launch.Usagef("ssh takes a port only in a URL: write ssh://%s", name)
+			host, err := parseHost(word)
+			switch name := strings.ToLower(host.Name); {
+			case err != nil:
 			case seen[name]:
-				return nil, launch.Usagef("the host %s is listed twice; each host gets one agent", name)
+				err = fmt.Errorf("the host %s is listed twice; each host gets one agent, so list it once", host.Name)
 			case len(hosts) == maxHosts:
-				return nil, launch.Usagef("there are over %d hosts, the limit of a job", maxHosts)
+				err = fmt.Errorf("there are over %d hosts, the limit of a job", maxHosts)
+			default:
+				seen[name], hosts = true, append(hosts, host)
+				continue
 			}
-			seen[name], hosts = true, append(hosts, Host{name, address})
+			if len(lines) > 1 {
+				return nil, launch.Usagef("line %d: %w", number+1, err)
+			}
+			return nil, launch.Usagef("%w", err)
 		}
 	}
 	if len(hosts) == 0 {
 		return nil, launch.Usagef("the list of hosts is empty")
 	}
 	return hosts, nil
+}
+
+func parseHost(word string) (Host, error) {
+	name, address, addressed := strings.Cut(word, "=")
+	switch {
+	case !namePattern.MatchString(name) || groupPattern.MatchString(name) ||
+		addressed && (numberPattern.MatchString(address) || !addressPattern.MatchString(address) && net.ParseIP(address) == nil):
+		return Host{}, fmt.Errorf("%.100q is no host: want NAME, USER@NAME, ssh://NAME:PORT or NAME=ADDRESS", word)
+	case numberPattern.MatchString(name):
+		return Host{}, fmt.Errorf("%.100s is a number, not a host: a port goes in ssh://NAME:PORT, and a count in --workers", name)
+	case rangePattern.MatchString(name):
+		return Host{}, fmt.Errorf("%.100s looks like a range: list each host, as `scontrol show hostnames` does", name)
+	case strings.HasPrefix(name, "ssh://") || strings.Count(name, ":") != 1:
+	case strings.Contains(name, "@"): // no MPI names a user, so this is a port
+		name = "ssh://" + name
+	default:
+		return Host{}, fmt.Errorf("%.100s may give a port or MPI's slots: write ssh://%.100[1]s for a port, or else only the name", name)
+	}
+	return Host{name, address}, nil
 }
 
 // ReadHosts reads a file in the format of ParseHosts.

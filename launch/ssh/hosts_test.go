@@ -14,8 +14,8 @@ import (
 )
 
 func TestHostFilesAsPeopleSaveThem(t *testing.T) {
-	const text = "# the pod\n\n  a slots=8 max_slots=8\t\nme@b=10.0.0.2, ssh://c:2222 # spare\nfd00::4=fd00::4"
-	want := []ssh.Host{{Name: "a"}, {Name: "me@b", Address: "10.0.0.2"}, {Name: "ssh://c:2222"}, {Name: "fd00::4", Address: "fd00::4"}}
+	const text = "# the pod\n\n  a slots=8 Max_Slots = 8\t\nme@b = 10.0.0.2, ssh://c:2222 # spare\nme@d:22,\nfd00::4=fd00::4"
+	want := []ssh.Host{{Name: "a"}, {Name: "me@b", Address: "10.0.0.2"}, {Name: "ssh://c:2222"}, {Name: "ssh://me@d:22"}, {Name: "fd00::4", Address: "fd00::4"}}
 	dos := strings.ReplaceAll(text, "\n", "\r\n")
 	wide, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(dos)
 	path := filepath.Join(t.TempDir(), "hosts")
@@ -32,10 +32,11 @@ func TestHostFilesAsPeopleSaveThem(t *testing.T) {
 func TestBadHosts(t *testing.T) {
 	var many strings.Builder
 	for i := range 5000 {
-		fmt.Fprintln(&many, i)
+		fmt.Fprintf(&many, "h%d\n", i)
 	}
 	for text, want := range map[string]string{
 		"# none": "empty", "a,b,a": "a is listed twice", "a:22": "ssh://a:22", "-v": "no host", "a=": "no host", "a;b": "no host", many.String(): "over 4096",
+		"a\r\n\r\nA": "line 3: the host A is listed twice", "a 8": "8 is a number", "a port=22": `"port=22" is no host`, "[gpus]\na": "line 1:", "node[01-04]": "range",
 	} {
 		if _, err := ssh.ParseHosts(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.20q: got %v, want %q", text, err, want)
