@@ -6,6 +6,7 @@
 package data
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -126,6 +127,18 @@ const llmcHeader = 1024
 
 var llmcWidths = map[[2]uint32]int64{{20240520, 1}: 2, {20240801, 7}: 4}
 
+// packing names the container that a file's first bytes announce, if any. No text starts so.
+func packing(head []byte) string {
+	for magic, name := range map[string]string{
+		"\x1f\x8b\x08": "gzip", "\x28\xb5\x2f\xfd": "zstd", "\xfd7zXZ\x00": "xz", "PK\x03\x04": "zip", "PAR1\x15": "Parquet",
+	} {
+		if bytes.HasPrefix(head, []byte(magic)) {
+			return name
+		}
+	}
+	return ""
+}
+
 // describe fills in a file's layout.
 func (r *Reader) describe(f *File, format string, sniff bool) error {
 	var head [12]byte
@@ -147,8 +160,10 @@ func (r *Reader) describe(f *File, format string, sniff bool) error {
 		return fmt.Errorf("%s has llm.c's header, but data.format is %s; set it to llmc", f.URL, format)
 	case format == "llmc" && !isLLMC:
 		return fmt.Errorf("%s has no llm.c header; for bare tokens set data.format to uint16 or uint32", f.URL)
-	case format != "text" && string(head[:6]) == "\x93NUMPY":
+	case string(head[:6]) == "\x93NUMPY":
 		return fmt.Errorf("%s is a NumPy file, whose header would be read as tokens; write bare tokens with array.tofile", f.URL)
+	case format == "text" && packing(head[:]) != "":
+		return fmt.Errorf("%s is a %s file, not text; unpack it, and give the text", f.URL, packing(head[:]))
 	case isLLMC:
 		f.Header = llmcHeader
 		if want := llmcHeader + int64(word(2))*f.Width; want != f.Size {

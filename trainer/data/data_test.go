@@ -144,6 +144,7 @@ func TestBadData(t *testing.T) {
 		"set it to llmc":          jobOn(t, "uint16", encode("llmc", tokens)),
 		"no llm.c header":         jobOn(t, "llmc", make([]byte, 2000)),
 		"header promises":         jobOn(t, "llmc", encode("llmc", tokens)[:1030]),
+		"a gzip file, not text":   jobOn(t, "text", []byte("\x1f\x8b\x08.........")),
 		"NumPy":                   jobOn(t, "uint16", []byte("\x93NUMPY......")),
 	} {
 		if _, err := Scan(t.Context(), j); err == nil || !strings.Contains(err.Error(), want) {

@@ -30,10 +30,16 @@ func (r *Reader) expand(pattern string) ([]File, error) {
 	case len(found) > 0:
 		return found, nil
 	}
-	if entries, _ := r.list(root, strings.TrimRight(rest, "/")); len(entries) > 0 {
-		return nil, fmt.Errorf("data file %s is a folder; name its files, like %s/*.txt", pattern, strings.TrimRight(pattern, "/"))
-	}
-	if storage.IsLocal(pattern) {
+	entries, _ := r.list(root, strings.TrimRight(rest, "/"))
+	info, err := os.Stat(pattern)
+	switch {
+	case len(entries) > 0:
+		return nil, fmt.Errorf("data file %s is a folder; name its files, like '%s/*.txt'", pattern, strings.TrimRight(pattern, "/"))
+	case err == nil && info.IsDir():
+		return nil, fmt.Errorf("data file %s is an empty folder; name files of text or tokens", pattern)
+	case strings.Contains(rest, ","):
+		return nil, fmt.Errorf("data file %s does not exist; for several, repeat --data, or write a list like [a.txt, b.txt]", pattern)
+	case storage.IsLocal(pattern):
 		return nil, fmt.Errorf("data file %s does not exist; paths in a job file are relative to that file", pattern)
 	}
 	return nil, fmt.Errorf("data file %s does not exist", pattern)

@@ -22,10 +22,14 @@ func TestPatternsFollowTheShell(t *testing.T) {
 	if err := os.Symlink("f", filepath.Join(root, "link")); err != nil {
 		t.Fatal(err)
 	}
+	if err := os.Mkdir(filepath.Join(root, "empty"), 0o700); err != nil {
+		t.Fatal(err)
+	}
 	reader := new(Corpus).Open(t.Context())
 	for pattern, want := range map[string]string{
 		"*.txt": "a.txt b.txt c1.txt c[1].txt", ".*": ".b.txt", "c[1].txt": "c[1].txt", "c[0-9].txt": "c1.txt",
 		"*/*.txt": "d.txt/e.txt f/g.txt link/g.txt", "*/g.txt": "f/g.txt link/g.txt",
+		"empty": "is an empty folder", "a.txt,b.txt": "repeat --data",
 		"f": "is a folder", "*.bin": "does not exist", "x/*": "does not exist", "[": "does not exist",
 	} {
 		files, err := reader.expand(filepath.Join(root, pattern))
