@@ -18,7 +18,7 @@ func Main(args []string) int {
 	root.SetArgs(args)
 	parsed := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
-		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		err := errors.Join(checkRequired(cmd), cmd.ValidateFlagGroups())
 		parsed = err == nil
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/waypost/waypost/cmd/cli/internal/benchcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/ckptcmd"
+	"github.com/waypost/waypost/cmd/cli/internal/complete"
 	"github.com/waypost/waypost/cmd/cli/internal/coordinatorcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/drillcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/jobcmd"
@@ -24,26 +25,26 @@ func rootCommand() *cobra.Command {
 
 Exit codes: 0 done, 1 failed, 2 bad usage or job file,
 75 preempted after saving (run the same command again to resume).`
+	root.Example = `  waypost train --data book.txt --out run
+  waypost sample run --prompt "The light"
+  waypost run --workers 2 --out run -- python train.py`
 	root.Version = version()
 	root.SilenceErrors, root.SilenceUsage = true, true
+	root.SetFlagErrorFunc(explainFlag)
 
 	bench := ui.Group("bench", "Measure checkpoints and collectives on this machine")
 	bench.AddCommand(benchcmd.AllReduce(), benchcmd.Checkpoint())
 
-	root.AddCommand(traincmd.Command(), traincmd.PlanCommand(), traincmd.WorkerCommand(), samplecmd.Command())
+	root.AddCommand(
+		traincmd.Command(), traincmd.PlanCommand(), traincmd.WorkerCommand(), samplecmd.Command(), drillcmd.Command(),
+		runcmd.Command(), runcmd.AgentCommand(), ckptcmd.Command(), jobcmd.Command(), coordinatorcmd.Command(), secretcmd.Command(),
+		launchcmd.Command(), uicmd.Command(), profilecmd.Command(), bench, versionCommand(),
+	)
+	complete.Install(root)
 
-	root.AddCommand(drillcmd.Command())
-
-	root.AddCommand(runcmd.Command(), runcmd.AgentCommand())
-
-	root.AddCommand(ckptcmd.Command())
-
-	root.AddCommand(jobcmd.Command(), coordinatorcmd.Command(), secretcmd.Command())
-
-	root.AddCommand(launchcmd.Command())
-
-	root.AddCommand(uicmd.Command(), profilecmd.Command())
-
-	root.AddCommand(bench)
+	root.InitDefaultCompletionCmd()
+	if shells, _, err := root.Find([]string{"completion"}); err == nil {
+		ui.MakeGroup(shells).Example = "  source <(waypost completion bash)"
+	}
 	return root
 }

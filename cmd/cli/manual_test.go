@@ -16,7 +16,7 @@ import (
 func commands(cmd *cobra.Command) []*cobra.Command {
 	all := []*cobra.Command{cmd}
 	for _, sub := range cmd.Commands() {
-		if !sub.Hidden {
+		if !sub.Hidden && sub.Name() != "completion" { // whose help is cobra's
 			all = append(all, commands(sub)...)
 		}
 	}
@@ -43,7 +43,6 @@ func checkCommands(t *testing.T, where, text string) int {
 
 func parse(args []string) error {
 	root := rootCommand()
-	root.InitDefaultCompletionCmd()
 	root.InitDefaultVersionFlag()
 	cmd, args, err := root.Find(args)
 	if err != nil {
@@ -64,7 +63,8 @@ func TestEveryCommandHasAValidExample(t *testing.T) {
 	}
 }
 
-func TestCommandsInTheManualAreValid(t *testing.T) {
+// e2e/manual runs the manual's blocks. This checks the commands and flags that its sentences name.
+func TestCommandsInTheManualExist(t *testing.T) {
 	pages, _ := filepath.Glob("../../docs/*.md")
 	found := 0
 	for _, page := range append(pages, "../../README.md") {
@@ -72,11 +72,25 @@ func TestCommandsInTheManualAreValid(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		for _, block := range regexp.MustCompile("(?s)```(?:sh|console)\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
-			found += checkCommands(t, filepath.Base(page), block[1])
+		for _, span := range regexp.MustCompile("`waypost ([a-z-][^`]*)`").FindAllStringSubmatch(string(text), -1) {
+			found++
+			words := strings.Fields(strings.NewReplacer("[", "", "]", "").Replace(span[1]))
+			cmd, rest, _ := rootCommand().Find(words)
+			cmd.InitDefaultHelpFlag()
+			cmd.InitDefaultVersionFlag()
+			for _, word := range rest {
+				if word == "--" {
+					break
+				}
+				flag, isFlag := strings.CutPrefix(word, "--")
+				flag, _, _ = strings.Cut(flag, "=")
+				if isFlag && cmd.Flags().Lookup(flag) == nil || !isFlag && cmd.HasSubCommands() {
+					t.Errorf("%s: %s has no %s", filepath.Base(page), cmd.CommandPath(), word)
+				}
+			}
 		}
 	}
 	if found == 0 {
-		t.Error("the manual shows no commands")
+		t.Error("the manual names no commands")
 	}
 }

@@ -26,10 +26,10 @@ model.init may be a folder with only a config.json.
 If the job does not fit mesh.device_memory, plan names settings that would, and exits with code 1.`,
 		Example: `  waypost plan job.yaml
   waypost plan --set model.init=llama-70b --set model.context=4096 --set mesh.fsdp=128 --set mesh.tensor=8`,
-		Args: cobra.MaximumNArgs(1),
+		Args: oneJobFile,
 	}
 	hosts := cmd.Flags().Int("nodes", 1, "plan for `N` hosts")
-	flags, asJSON := AddJobFlags(cmd), ui.JSONFlag(cmd)
+	flags, asJSON := addJobFlags(cmd), ui.JSONFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		j, err := job.Load(args, flags.data, flags.set)

@@ -4,6 +4,7 @@ package traincmd
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -41,19 +42,19 @@ The job file, with its defaults:
 		Example: `  waypost train --data book.txt --out run
   waypost train job.yaml --out gs://bucket/run --set mesh.fsdp=2 --set train.steps=1000
   waypost train job.yaml --out /shared/run --nodes 2 --master host0 --secret-file secret`,
-		Args: cobra.MaximumNArgs(1),
+		Args: oneJobFile,
 	}
 	out := cmd.Flags().String("out", "", "where checkpoints go: a folder or gs://bucket/prefix (`OUT`)")
 	_ = cmd.MarkFlagRequired("out")
 	startOver := cmd.Flags().Bool("start-over", false, "begin at step 0 although OUT has checkpoints")
 	profile := cmd.Flags().String("profile", "", "write a trace of some early steps to `FILE`, and say where the time goes")
 	profileSteps := cmd.Flags().Int64("profile-steps", 10, "the `N` steps that --profile captures")
-	jobFlags, agentFlags, asJSON := AddJobFlags(cmd), jobrun.AddFlags(cmd), ui.JSONFlag(cmd)
+	jobFlags, agentFlags, asJSON := addJobFlags(cmd), jobrun.AddFlags(cmd), ui.JSONFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		j, err := jobFlags.Load(args)
+		j, err := job.Load(args, jobFlags.data, jobFlags.set)
 		if err != nil {
-			return err
+			return ui.Usage(err)
 		}
 		if *out == "" {
 			return ui.Usagef("--out is empty; give a folder or gs://bucket/prefix")
@@ -91,22 +92,19 @@ func WorkerCommand() *cobra.Command {
 	}
 }
 
-// JobFlags are the flags that change a job file's settings.
-type JobFlags struct{ data, set []string }
+// jobFlags are the flags that change a job file's settings.
+type jobFlags struct{ data, set []string }
 
-// AddJobFlags adds --data and --set to cmd.
-func AddJobFlags(cmd *cobra.Command) *JobFlags {
-	f := &JobFlags{}
-	cmd.Flags().StringArrayVar(&f.data, "data", nil, "train on `FILE`, in place of data.files; may be repeated")
+func addJobFlags(cmd *cobra.Command) *jobFlags {
+	f := &jobFlags{}
+	cmd.Flags().StringArrayVar(&f.data, "data", nil, "train on `FILE`, in place of data.files; may be a quoted pattern, or repeated")
 	cmd.Flags().StringArrayVar(&f.set, "set", nil, "override a setting, as `KEY=VALUE`; may be repeated")
 	return f
 }
 
-// Load returns the checked job: the defaults, the job file if args names one, and the flags.
-func (f *JobFlags) Load(args []string) (*job.Job, error) {
-	j, err := job.Load(args, f.data, f.set)
-	if err != nil {
-		return nil, ui.Usage(err)
+func oneJobFile(_ *cobra.Command, args []string) error {
+	if len(args) > 1 {
+		return fmt.Errorf("%q and %q cannot both be the job file; repeat --data or --set for each value, and put quotes around a pattern", args[0], args[1])
 	}
-	return j, nil
+	return nil
 }
