@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/waypost/waypost/cmd/cli/internal/complete"
 	"github.com/waypost/waypost/cmd/cli/internal/ui"
 	"github.com/waypost/waypost/internal/exitcode"
 )
@@ -16,6 +18,9 @@ import (
 func Main(args []string) int {
 	root := rootCommand()
 	root.SetArgs(args)
+	if len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd) {
+		complete.Install(root)
+	}
 	parsed := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := errors.Join(checkRequired(cmd), cmd.ValidateFlagGroups())

@@ -5,7 +5,6 @@ import (
 
 	"github.com/waypost/waypost/cmd/cli/internal/benchcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/ckptcmd"
-	"github.com/waypost/waypost/cmd/cli/internal/complete"
 	"github.com/waypost/waypost/cmd/cli/internal/coordinatorcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/drillcmd"
 	"github.com/waypost/waypost/cmd/cli/internal/jobcmd"
@@ -40,7 +39,6 @@ Exit codes: 0 done, 1 failed, 2 bad usage or job file,
 		runcmd.Command(), runcmd.AgentCommand(), ckptcmd.Command(), jobcmd.Command(), coordinatorcmd.Command(), secretcmd.Command(),
 		launchcmd.Command(), uicmd.Command(), profilecmd.Command(), bench, versionCommand(),
 	)
-	complete.Install(root)
 
 	root.InitDefaultCompletionCmd()
 	if shells, _, err := root.Find([]string{"completion"}); err == nil {

@@ -40,12 +40,12 @@ func Install(cmd *cobra.Command) {
 
 func arguments(cmd *cobra.Command, args []string, word string) ([]string, cobra.ShellCompDirective) {
 	names := strings.Fields(cmd.Use)[1:]
-	if strings.Contains(cmd.Use, " -- ") && !strings.Contains(cmd.Use, "train|run") {
-		return paths(cmd, args, word) // a program and its arguments
-	} else if strings.Contains(cmd.Use, "train|run") {
+	switch {
+	case slices.Contains(names, "train|run"):
 		return launched(cmd, args, word)
-	}
-	if len(args) >= len(names) {
+	case slices.Contains(names, "--"): // a program and its arguments
+		return paths(cmd, args, word)
+	case len(args) >= len(names):
 		return cobra.NoFileCompletions(cmd, args, word)
 	}
 	switch strings.Trim(names[len(args)], "[]") {
