@@ -54,7 +54,10 @@ func TestArgumentsSurviveYAMLAndTheKubelet(t *testing.T) {
 
 func TestTheTemplateIsKept(t *testing.T) {
 	const spec = "{spec: {terminationGracePeriodSeconds: 90, securityContext: {runAsUser: 7}, containers: [{name: mine, image: ours}]}}"
-	for _, template := range []string{spec, "\ufeffapiVersion: v1\r\nkind: Pod\r\n<<: " + spec, "{kind: PodTemplate, template: " + spec + "}"} {
+	for _, template := range []string{
+		"# empty\n---\n---\n" + spec + "\n---\n", "status: {}\n<<: " + strings.Replace(spec, "90", `"90"`, 1), "template: " + strings.Replace(spec, "90", "90.0", 1),
+		spec, "\ufeffapiVersion: v1\r\nkind: Pod\r\n<<: " + spec, "{kind: PodTemplate, template: " + spec + "}",
+	} {
 		pod, err := podOf(&launch.Job{Name: "j", Verb: "train", Out: "gs://b/j"}, k8s.Options{PodTemplate: []byte(template)})
 		if err != nil {
 			t.Fatal(err)
@@ -79,7 +82,11 @@ func TestRefusals(t *testing.T) {
 		{"/c/run", volumes, "not on a persistent volume"},
 		{"/r/run", volumes, "read-only"},
 		{"", "kind: Job", "holds a Job"},
-		{"", "containers: []", "containers is out of place"},
+		{"", "containers: []", "line 1: containers is out of place; did you mean spec.containers?"},
+		{"", "# pod\nSpec: {}", "line 2: Spec is out of place; want a section named spec"},
+		{"", "spec: {}\n---\nkind: Service", "line 3 starts a second object"},
+		{"", "spec:\n\thostname: a", "not tabs"},
+		{"", "spec: {terminationGracePeriodSeconds: 2m}", "whole number of seconds"},
 		{"", "spec: {containers: [{}, {}]}", "sidecar"},
 		{"", "spec: {containers: [{command: [x]}]}", "--setup"},
 		{"", "spec: {volumes: 3}", "must be a list"},

@@ -54,9 +54,9 @@ func (m manifest) pod() (template, files object, err error) {
 	agent["env"] = append(list(agent, "env"), object{"name": auth.Env, "value": path.Join(secretDir, secretKey)})
 
 	job := *m.job
-	given, _ := spec["terminationGracePeriodSeconds"].(int)
+	given, _ := spec[graceKey].(int)
 	job.Grace = cmp.Or(job.Grace, time.Duration(given)*time.Second, preemption.DefaultGrace)
-	spec["terminationGracePeriodSeconds"] = int(math.Ceil(job.Grace.Seconds()))
+	spec[graceKey] = int(math.Ceil(job.Grace.Seconds()))
 	more := []string{launch.NodesFlag(job.Nodes(1)), "--supervised"}
 	if _, pods := job.Nodes(1); pods > 1 && len(job.Coordinator) == 0 {
 		more = append(more, fmt.Sprintf("--master=%s-0.%[1]s", m.name))
@@ -100,46 +100,6 @@ func literal(words []string) ([]*yaml.Node, error) {
 
 func quoted(text string) *yaml.Node {
 	return &yaml.Node{Kind: yaml.ScalarNode, Style: yaml.DoubleQuotedStyle, Value: text}
-}
-
-// parseTemplate reads a pod template, a Pod or a PodTemplate, and gives it a first container.
-func parseTemplate(text []byte) (object, error) {
-	template := object{}
-	if err := yaml.Unmarshal(text, &template); err != nil {
-		return nil, err
-	}
-	if template == nil || template["kind"] == "PodTemplate" {
-		template = child(object{"template": template["template"]}, "template")
-	}
-	if kind := template["kind"]; kind != nil && kind != "Pod" {
-		return nil, fmt.Errorf("it holds a %v; want a Pod, or only a pod's metadata and spec", kind)
-	}
-	delete(template, "apiVersion")
-	delete(template, "kind")
-	for key, value := range template {
-		if _, isObject := value.(object); key != "metadata" && key != "spec" || !isObject && value != nil {
-			return nil, fmt.Errorf("%s is out of place; want the sections metadata and spec, as in a Pod", key)
-		}
-	}
-	delete(child(template, "metadata"), "name")
-	spec := child(template, "spec")
-	if spec["containers"] == nil {
-		spec["containers"] = []any{object{}}
-	}
-	if containers := list(spec, "containers"); len(containers) != 1 || len(objects(containers)) != 1 {
-		return nil, fmt.Errorf("spec.containers must list one container, the agent's; " +
-			"make any other a sidecar (in initContainers, with restartPolicy: Always), so that the pod ends with the agent")
-	}
-	agent := agentOf(template)
-	for key, value := range map[string]any{"volumes": spec["volumes"], "volumeMounts": agent["volumeMounts"], "env": agent["env"]} {
-		if _, isList := value.([]any); !isList && value != nil {
-			return nil, fmt.Errorf("%s must be a list", key)
-		}
-	}
-	if agent["command"] != nil || agent["args"] != nil {
-		return nil, fmt.Errorf("the container's command and args are the job's: remove them, and put what must come first in --setup")
-	}
-	return template, nil
 }
 
 func agentOf(template object) object { return list(child(template, "spec"), "containers")[0].(object) }
