@@ -19,14 +19,14 @@ type item struct {
 }
 
 type page struct {
-	name  string
-	items []item
+	name, path string
+	items      []item
 }
 
 func pages(t *testing.T) (all []page) {
 	paths, _ := filepath.Glob(root + "/docs/*.md")
 	for _, path := range append(paths, root+"/README.md") {
-		all = append(all, page{filepath.Base(path), items(read(t, path))})
+		all = append(all, page{filepath.Base(path), path, items(read(t, path))})
 	}
 	return all
 }

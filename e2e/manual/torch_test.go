@@ -14,10 +14,7 @@ import (
 
 // The manual's train.py is the README's loop.
 func TestManualWithPython(t *testing.T) {
-	python := os.Getenv("WAYPOST_PYTHON")
-	if python == "" {
-		t.Fatal("WAYPOST_PYTHON must name an interpreter that has PyTorch")
-	}
+	python := jobtest.Python(t)
 	client, _ := filepath.Abs(root + "/python")
 	prelude, readme := read(t, "testdata/prelude.py"), items(read(t, root+"/README.md"))
 	script := prelude + readme[slices.IndexFunc(readme, func(it item) bool { return it.language == "python" })].text
