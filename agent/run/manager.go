@@ -8,6 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/waypost/waypost/agent/internal/serve"
 	"github.com/waypost/waypost/agent/run/internal/protocol"
 	"github.com/waypost/waypost/checkpoint"
 	"github.com/waypost/waypost/internal/hostmem"
@@ -23,6 +24,7 @@ type manager struct {
 	lent            int  // the saves that read the staging memory
 	needed          bool // a newer snapshot waits for it
 	saves           []*save
+	line            serve.Line
 
 	// Used by tasks.
 	*checkpoint.Manager

@@ -59,19 +59,16 @@ func (r *run) save(c *call, m *manager) {
 				return
 			}
 			m.saves = append(m.saves, s)
-			r.background(func() func() {
-				defer cancel()
-				<-s.Pending.Released()
-				r.Post(func() error {
-					m.lent--
-					r.tell(c, protocol.Reply{Type: protocol.Released})
-					return nil
-				})
-				saved, err := s.Pending.Wait(context.Background())
-				return func() {
-					m.saves = slices.DeleteFunc(m.saves, func(other *save) bool { return other == s })
-					r.saveEnded(s, saved, err)
-				}
+			r.tasks.running++
+			r.Follow(&m.line, &s.Flight, &r.times, func() {
+				m.lent--
+				r.tell(c, protocol.Reply{Type: protocol.Released})
+			}, func(saved checkpoint.Saved, err error) error {
+				cancel()
+				r.tasks.running--
+				m.saves = slices.DeleteFunc(m.saves, func(other *save) bool { return other == s })
+				r.saveEnded(s, saved, err)
+				return nil
 			})
 		}
 	})
