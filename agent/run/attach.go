@@ -39,7 +39,7 @@ type attachment struct {
 // they handed over is committed. On several hosts without config.Secret, the agents agree on one
 // through config.Out.
 func Attach(ctx context.Context, config agent.Config, options AttachOptions) (err error) {
-	if options.Workers < 1 || options.Workers > MaxWorkers || options.First < 0 || options.First+options.Workers > options.World {
+	if options.Workers < 1 || options.Workers > maxWorkers || options.First < 0 || options.First+options.Workers > options.World {
 		return fmt.Errorf("a job of %d ranks has no %d ranks from %d on; check RANK, WORLD_SIZE and LOCAL_WORLD_SIZE", options.World, options.Workers, options.First)
 	}
 	conn, err := link.Open(options.Starter)

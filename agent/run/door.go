@@ -101,11 +101,11 @@ func (d *door) admit(conn *link.Conn, hello protocol.Request) (*client, error) {
 	c := &client{
 		local: hello.LocalRank, conn: conn, memory: memory, page: protocol.NewPage(memory.Bytes()),
 		outbox: make(chan letter, maxUnsent), written: make(chan struct{}),
-		requests: make(chan *protocol.Request, 16), answers: make(chan *protocol.Request, 16), left: make(chan struct{}),
+		requests: make(chan *protocol.Request, 16), answers: make(chan *protocol.Request, 2*(maxReads+spareChunks)), left: make(chan struct{}),
 	}
 	go c.read()
 	go c.write()
-	c.send(protocol.Reply{Type: protocol.Done, ID: hello.ID, Rank: d.first + c.local, World: d.world}, memory.File())
+	c.send(protocol.Reply{Type: protocol.Done, ID: hello.ID, Rank: d.first + c.local, World: d.world, Workers: len(d.clients)}, memory.File())
 	d.clients[c.local] = c
 	d.arrivals <- c
 	return c, nil

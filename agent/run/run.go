@@ -14,8 +14,8 @@ import (
 	"github.com/waypost/waypost/coordinator"
 )
 
-// MaxWorkers limits the workers on one host.
-const MaxWorkers = 1024
+// maxWorkers limits the workers on one host.
+const maxWorkers = 1024
 
 // Options describe the workers on this host.
 type Options struct {
@@ -41,8 +41,8 @@ type Program struct {
 
 // New returns a program that runs options.Command.
 func New(options Options) (*Program, error) {
-	if options.Workers < 1 || options.Workers > MaxWorkers {
-		return nil, fmt.Errorf("%d workers: want 1 to %d on each host", options.Workers, MaxWorkers)
+	if options.Workers < 1 || options.Workers > maxWorkers {
+		return nil, fmt.Errorf("%d workers: want 1 to %d on each host", options.Workers, maxWorkers)
 	}
 	if len(options.Command) == 0 {
 		return nil, errors.New("the command is missing")

@@ -11,7 +11,7 @@ import shutil
 import sys
 
 from orbax_checkpoint import State, run, timed
-from states import evict, medians
+from states import evict, medians, warm
 
 import waypost
 
@@ -24,8 +24,10 @@ def measure(state: State, same: State, transposed: State, root: str, repeats: in
             times["stall"].append(timed(manager.save_async, 1, state))
             times["save"].append(times["stall"][-1] + timed(manager.join))
             evict(manager.out)
-            for name, template in (("load_cold", same), ("load", same), ("reshard", transposed)):
-                times[name].append(timed(manager.load, template))
+            times["load_cold"].append(timed(manager.load, same))
+            warm(manager.out)
+            times["load"].append(timed(manager.load, same))
+            times["reshard"].append(timed(manager.load, transposed))
         shutil.rmtree(manager.out)
     return medians(times)
 

@@ -10,10 +10,11 @@ staging memory, and `stall_cached` a later one. Saves bypass the page cache, so 
 import shutil
 import sys
 from functools import partial
+from pathlib import Path
 
 import torch.distributed as dist
 from dcp_checkpoint import State, run, timed
-from states import evict, medians
+from states import evict, medians, warm
 
 import waypost
 
@@ -44,6 +45,8 @@ def measure(state: State, transposed: State, root: str, repeats: int, compress: 
                         tensor.to_local().add_(1)  # as a step would, so that nothing is cloned
                 if name == "load_cold":
                     evict(manager.out)
+                if name == "load" and dist.get_rank() == 0:
+                    warm(str(max(Path(manager.out).glob("step-*"))))
                 times.setdefault(name, []).append(timed(call)[0] / (IDLE_STEPS if name == "idle_step" else 1))
                 manager.join()
         if dist.get_rank() == 0:

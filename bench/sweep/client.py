@@ -31,7 +31,9 @@ def rows(output: str, ranks: int | None = None) -> list[list[str]]:
     for figures in [json.loads(line) for line in output.splitlines() if line.startswith('{"case"')]:
         state, *options = figures["case"].split(":")
         peers[state] = figures.get("peer", peers.get(state, {}))
-        ours, peer = (side | {"stall": min(side["stall"], side.get("stall_cached", 1e9))} if side else {} for side in (figures["ours"], peers[state]))
+        ours, peer = (
+            side | {"stall": min(side["stall"], side.get("stall_cached", 1e9))} if side else {} for side in (figures["ours"], peers[state])
+        )
         name = f"{state}, compressed" if "compressed" in options else state
         laid.append([name, str(ranks or options[0]), *(versus(ours[case], peer.get(case)) for case in CASES)])
     return laid
@@ -76,12 +78,18 @@ def around_python(bench: Bench) -> None:
     crowded = bench.figures(python, CLIENT / "outputs.py", "crowded", bench.scratch)
     for case in ("open", "all_steps", "restore", "save"):
         add(f"Beside 10,000 checkpoints: {case}", crowded[f"ours {case}"], "Orbax", crowded[f"peer {case}"])
-    bucket = bench.figures("go", "run", "-tags=disable_grpc_modules", CLIENT / "bucket", python, CLIENT / "outputs.py", "bucket", bench.scratch)
+    bucket = bench.figures(
+        "go", "run", "-tags=disable_grpc_modules", CLIENT / "bucket", python, CLIENT / "outputs.py", "bucket", bench.scratch
+    )
     for state in ("tiny", "odd"):
-        for case, command in (("save", "`ckpt cp`"), ("load", "`ckpt verify`")):
-            add(f"A bucket 50 ms away: {case} {state}", bucket[f"ours {state} {case}"], command, bucket[f"peer {state} {case}"])
+        for case, peer in (("save", "`ckpt cp`"), ("load", "`ckpt verify`")):
+            add(f"A bucket 50 ms away: {case} {state}", bucket[f"ours {state} {case}"], peer, bucket[f"peer {state} {case}"])
     talker = [sys.executable, "-c", "import sys; sys.stdout.write(('x' * 79 + '\\n') * 250_000)"]
-    for case, workers, command in (("Launch 2 workers", 2, ["true"]), ("Launch 8 workers", 8, ["true"]), ("Label 500,000 lines", 2, talker)):
+    for case, workers, command in (
+        ("Launch 2 workers", 2, ["true"]),
+        ("Launch 8 workers", 8, ["true"]),
+        ("Label 500,000 lines", 2, talker),
+    ):
         flags = ["--master-addr=127.0.0.1", "--master-port=29611", "--no-python", "--nproc-per-node", workers, "--tee", 3]
         torchrun = [bench.torch / "bin/torchrun", "--log-dir", bench.scratch / "logs"]
         add(case, seconds(bench, bench.waypost, "run", *flags, *command), "torchrun", seconds(bench, *torchrun, *flags, *command))

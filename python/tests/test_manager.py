@@ -26,6 +26,18 @@ def test_a_snapshot_holds_the_values_at_the_call(out: Path) -> None:
     assert steps(out) == [1, 2, 3, 4, 5]
 
 
+def test_arrays_that_straddle_pieces_and_chunks(out: Path) -> None:
+    chance = np.random.default_rng(0)
+    shapes = [(5, 1_000_003), (1,), (100_003, 5), (0,), (3, 7, 251, 233), (1 << 19,), (9_000_001,)]
+    state = [chance.standard_normal(shape, np.float32) for shape in shapes]
+    with waypost.CheckpointManager(out) as manager:
+        manager.save(1, state)
+        for dtype in (np.float32, np.float64):
+            live = [np.zeros(shape, dtype) for shape in shapes]
+            manager.restore(state_dict=live, cast=True)
+            assert all(map(np.array_equal, live, state))
+
+
 def test_retention_and_best(out: Path) -> None:
     with waypost.CheckpointManager(out, 2, 1, keep_every=6, keep_best=1, best_metric="score", best_mode="max", compress=True) as manager:
         for step in range(1, 12):

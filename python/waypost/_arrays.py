@@ -1,13 +1,13 @@
 """What saving and restoring need of an array, whichever library it is from."""
 
-import ctypes
 import math
-import mmap
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
+
+from ._memory import Memory
 
 Shape = tuple[int, ...]
 Layout = dict[str, Any]
@@ -89,30 +89,6 @@ class Context:
     def axes(self) -> dict[str, int]:
         self.mesh = self.mesh or {"data": self.world}
         return self.mesh
-
-
-class Memory:
-    """A mapping shared with the agent."""
-
-    def __init__(self, mapping: mmap.mmap) -> None:
-        self.mapping, self.size = mapping, len(mapping)
-        self.address = ctypes.addressof(ctypes.c_char.from_buffer(mapping))
-        self.unpin: Callable[[], object] | None = None  # set once an accelerator has pinned it
-        self.waits: dict[Hashable, Callable[[], object]] = {}  # for the accelerators' copies
-        if hasattr(mmap, "MADV_DONTFORK"):
-            mapping.madvise(mmap.MADV_DONTFORK)
-
-    def copy(self, offset: int, address: int, size: int) -> None:
-        ctypes.memmove(self.address + offset, address, size)
-
-    def settle(self) -> None:
-        while self.waits:
-            self.waits.popitem()[1]()
-
-    def close(self) -> None:
-        if self.unpin:
-            self.unpin()
-        del self.mapping  # it is unmapped with its last view
 
 
 class Array:

@@ -2,7 +2,6 @@
 
 import json
 import math
-import mmap
 import os
 import socket
 import struct
@@ -13,6 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from . import errors
+from ._memory import Memory
 
 VERSION = 1
 
@@ -47,15 +47,6 @@ def check(reply: Message) -> Message:
     return reply
 
 
-def map_file(reply: Message) -> mmap.mmap:
-    """Maps the memory that came with reply, with its pages in place."""
-    file = reply.pop("file")
-    try:
-        return mmap.mmap(file, 0, flags=mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0))
-    finally:
-        os.close(file)
-
-
 class Connection:
     """Sends requests, and sorts the answers by request. It is for one thread at a time."""
 
@@ -79,7 +70,8 @@ class Connection:
             raise
         self.rank: int = welcome.get("rank", 0)
         self.world: int = welcome["world"]
-        self.page = memoryview(map_file(welcome)).cast("q")
+        self.workers: int = welcome["workers"]  # on this host
+        self.page = Memory(welcome["file"]).mapping.cast("q")
 
     def send(self, kind: str, **fields: Any) -> int:
         """Sends a request and returns its id, which fields may give. A failure shows in the answer."""

@@ -9,8 +9,9 @@ import sys
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from ._arrays import Array, Context, Kind, Memory, Refusal, adapter
+from ._arrays import Array, Context, Kind, Refusal, adapter
 from ._containers import MAX_DEPTH, PLAIN, is_plain, is_sequence, is_stateful, split
+from ._memory import Memory
 from .errors import UnsupportedError
 from .state import PerRank
 

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from . import _numpy
-from ._arrays import CUSTOM, Array, Box, Context, Kind, Memory, Refusal, Shape, padded
+from ._arrays import CUSTOM, Array, Box, Context, Kind, Refusal, Shape, padded
+from ._memory import Memory
 
 
 def _box(index: tuple[slice, ...], shape: Shape) -> Box:
@@ -49,12 +50,14 @@ class JaxArray(Array):
             raise Refusal("its sharding has an abstract mesh; give it a NamedSharding on a mesh of devices")
         key = (value.dtype, value.shape, self.sharding, per_rank)
         if (known := context.known.get(key)) is None:
-            known = context.known[key] = _layout(_numpy.to_stored(value.dtype), value.shape, self.sharding, context, per_rank)
-        self.array, (self.kind, self.devices) = value, known
-        if context.saving and not value.is_deleted() and value.addressable_data(0).device.platform != "cpu":
-            value.copy_to_host_async()
-        elif context.saving and value.is_deleted():
+            fetched = context.saving and any(device.platform != "cpu" for device in self.sharding.addressable_devices)
+            layout = _layout(_numpy.to_stored(value.dtype), value.shape, self.sharding, context, per_rank)
+            known = context.known[key] = (*layout, fetched)
+        self.array, (self.kind, self.devices, fetched) = value, known
+        if context.saving and value.is_deleted():
             raise Refusal("the array has been deleted or donated")
+        if fetched:
+            value.copy_to_host_async()
 
     def _key_data(self, key: Any) -> Any:
         self.flavour = f"key:{jax.random.key_impl(key)}"

@@ -23,9 +23,9 @@ class Buffer:
         self.tensor = tensor
 
 
-def overrides(value: Any, method: str) -> bool:
-    """Says whether value has other code for a method than PyTorch's."""
-    return not (getattr(getattr(value, method), "__module__", None) or "").startswith("torch.")
+def is_foreign(code: Any) -> bool:
+    """Says whether a method or a hook is other than PyTorch's own."""
+    return not (getattr(getattr(code, "hook", code), "__module__", None) or "").startswith("torch.")
 
 
 def unwrapper(module: torch.nn.Module) -> Callable[[str], str]:
@@ -62,7 +62,7 @@ def bind_module(binder: "Binder", module: torch.nn.Module, node: "Node | None", 
 
     def finish() -> Any:
         # The module's own tensors are filled already. A hook may have made others up, or want to hear of the load.
-        if not own.issuperset(map(id, state.values())) or overrides(module, "load_state_dict") or any(map(_listens, module.modules())):
+        if not own.issuperset(map(id, state.values())) or is_foreign(module.load_state_dict) or any(map(_listens, module.modules())):
             state.update((key, value()) for key, value in values.items())
             module.load_state_dict(state)
         return module
@@ -71,4 +71,5 @@ def bind_module(binder: "Binder", module: torch.nn.Module, node: "Node | None", 
 
 
 def _listens(module: torch.nn.Module) -> bool:
-    return bool(module._load_state_dict_pre_hooks or module._load_state_dict_post_hooks) or overrides(module, "_load_from_state_dict")
+    hooks = [*module._load_state_dict_pre_hooks.values(), *module._load_state_dict_post_hooks.values()]
+    return any(map(is_foreign, [module._load_from_state_dict, *hooks]))

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import ALIGNMENT, Array, Context, Memory, Refusal, Shape, library_dtype, stored_dtype
+from ._arrays import ALIGNMENT, Array, Context, Refusal, Shape, library_dtype, stored_dtype
+from ._memory import Memory
 
 
 @cache
@@ -41,7 +42,7 @@ def address(array: np.ndarray[Any, Any]) -> int:
 
 def write(array: np.ndarray[Any, Any], memory: Memory, offset: int) -> None:
     if array.flags.c_contiguous:
-        memory.copy(offset, address(array), array.nbytes)
+        memory.copy(offset, address(array), array.nbytes, array)
     elif array.size:
         np.ndarray(array.shape, array.dtype, memory.mapping, offset)[...] = array
 

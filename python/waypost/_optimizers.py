@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 from . import _torch
 from ._arrays import Array, Context, Refusal
 from ._containers import join, walk
-from ._modules import overrides, unmarked, unwrapper
+from ._modules import is_foreign, unmarked, unwrapper
 
 if TYPE_CHECKING:
     from ._bind import Binder, Later
@@ -139,7 +139,7 @@ def _loads_its_own_way(optimizer: Optimizer) -> bool:
     kinds = ("state_dict_post", "load_state_dict_pre", "load_state_dict_post")
     methods = [getattr(optimizer, name) for name in ("state_dict", "load_state_dict")]
     inherited = [getattr(method, "__func__", None) for method in methods] == [Optimizer.state_dict, Optimizer.load_state_dict]
-    return not inherited or overrides(optimizer, "__setstate__") or any(getattr(optimizer, f"_optimizer_{kind}_hooks") for kind in kinds)
+    return not inherited or is_foreign(optimizer.__setstate__) or any(getattr(optimizer, f"_optimizer_{kind}_hooks") for kind in kinds)
 
 
 def _parameters(optimizer: Optimizer) -> dict[Any, Any]:
@@ -177,7 +177,7 @@ def _load(optimizer: Optimizer, packed: dict[str, Any]) -> None:
 
 
 def _widens(old: torch.dtype, new: torch.dtype) -> bool:
-    return old == new or old.is_floating_point and old.itemsize < new.itemsize
+    return bool(old == new or old.is_floating_point and old.itemsize < new.itemsize)
 
 
 def _bind_slots(binder: "Binder", param: Any, group: dict[str, Any], live: dict[Any, Any], node: "Node", own: bool) -> dict[Any, "Later"]:

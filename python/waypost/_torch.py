@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from ._arrays import Adapter, Array, Context, Kind, Memory, Refusal, Shape, library_dtype, stored_dtype
+from ._arrays import Adapter, Array, Context, Kind, Refusal, Shape, library_dtype, stored_dtype
+from ._memory import Memory
 
 _PACKED = "F4"  # PyTorch counts its bytes, and safetensors its halves
 
@@ -54,7 +55,7 @@ class TorchArray(Array):
         if not size:
             return
         if self._is_plain():
-            memory.copy(offset, local.data_ptr(), size)
+            memory.copy(offset, local.data_ptr(), size, local)
             return
         if not local.is_cpu:
             _follow_stream(local.device, memory)

@@ -5,11 +5,12 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from ._arrays import Context, Memory, Refusal
+from ._arrays import Context, Refusal
 from ._bind import Binder, Match
-from ._connection import Connection, check, map_file
+from ._connection import Connection, check
 from ._containers import uncollected
 from ._encode import describe
+from ._memory import Memory
 from .errors import MismatchError, UnsupportedError
 
 
@@ -22,7 +23,7 @@ def transfer(connection: Connection, root: Any, match: Match, in_place: bool, **
         answer = "want" if message["type"] == "offer" else "took"
         try:
             if answer == "want":  # of a checkpoint, or of the one before if that was damaged
-                window = Memory(map_file(message))
+                window = Memory(message["file"])
                 binder = Binder(root, message["offer"], match, Context(connection.rank, connection.world, saving=False), in_place)
                 stream = _Stream(binder, window)
                 connection.send(answer, id=identity, state=describe(binder.arrays), sources=binder.sources())

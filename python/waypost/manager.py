@@ -10,11 +10,11 @@ from types import TracebackType
 from typing import Any, Literal
 
 from . import _drill, _session
-from ._arrays import Memory
 from ._bind import Match
-from ._connection import SENT, Message, check, map_file
+from ._connection import SENT, Message, check
 from ._containers import uncollected
 from ._encode import FLAVOURS, Snapshot, encode_float
+from ._memory import Memory, spare_cores
 from ._saved import Rename
 from ._session import EXIT_PREEMPTED
 from ._transfer import transfer
@@ -311,7 +311,8 @@ class CheckpointManager:
         if self._staging is None or self._staging.size < snapshot.size:
             self._free_staging()
             size = snapshot.size + min(snapshot.size // 16, 1 << 24) + (1 << 16)  # per-rank values grow a little
-            self._staging = Memory(map_file(self._connection.call("reserve", manager=self._id, bytes=size, resident=_resident())))
+            reply = self._connection.call("reserve", manager=self._id, bytes=size, resident=_resident())
+            self._staging = Memory(reply["file"], spare_cores(self._connection.workers))
         return snapshot
 
     def _free_staging(self) -> None:

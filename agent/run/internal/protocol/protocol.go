@@ -17,8 +17,8 @@ import (
 // The framing, Hello and a Fatal message never change.
 const Version = 1
 
-// MaxFrame limits a message. A state of a million tensors takes about 60 MiB.
-const MaxFrame = 1 << 30
+// maxFrame limits a message. A state of a million tensors takes about 60 MiB.
+const maxFrame = 1 << 30
 
 // What a client sends.
 const (
@@ -92,8 +92,9 @@ type Reply struct {
 	ID    int    `json:"id"`
 	Error *Error `json:"error,omitempty"`
 
-	Rank  int `json:"rank,omitempty"`
-	World int `json:"world,omitempty"`
+	Rank    int `json:"rank,omitempty"`
+	World   int `json:"world,omitempty"`
+	Workers int `json:"workers,omitempty"` // on this host
 
 	URL      string   `json:"url,omitempty"` // empty if a save gave way, or nothing was found
 	Step     int64    `json:"step"`
@@ -164,8 +165,8 @@ func Read(r io.Reader, message any) error {
 	if err := binary.Read(r, binary.LittleEndian, &size); err != nil {
 		return err
 	}
-	if size > MaxFrame {
-		return fmt.Errorf("a message of %d bytes is over the limit of %d", size, MaxFrame)
+	if size > maxFrame {
+		return fmt.Errorf("a message of %d bytes is over the limit of %d", size, maxFrame)
 	}
 	body, err := io.ReadAll(io.LimitReader(r, int64(size)))
 	if err != nil {

@@ -29,8 +29,8 @@ func TestTensorsLieInStagingInOrder(t *testing.T) {
 	if err := Read(bytes.NewReader(frame(t, sample)), &request); err != nil {
 		t.Fatal(err)
 	}
-	staging := make([]byte, 2*Alignment)
-	copy(staging[Alignment:], "abcd")
+	staging := make([]byte, 2*alignment)
+	copy(staging[alignment:], "abcd")
 	snapshot, err := request.State.Build(staging)
 	if err != nil {
 		t.Fatal(err)
@@ -39,7 +39,7 @@ func TestTensorsLieInStagingInOrder(t *testing.T) {
 	if data := second.Value.(*tensor.Tensor).Shards[0].Data; second.Key != 0 || string(data) != "abc" || snapshot.Size != len(staging) {
 		t.Errorf("key %v holds %q, and the state takes %d bytes", second.Key, data, snapshot.Size)
 	}
-	if _, err := request.State.Build(staging[:Alignment]); err == nil {
+	if _, err := request.State.Build(staging[:alignment]); err == nil {
 		t.Error("a state larger than its staging memory is accepted")
 	}
 }
@@ -60,7 +60,7 @@ func TestStepsLeavesOutWhatMayBeOverwritten(t *testing.T) {
 
 func FuzzRequest(f *testing.F) {
 	f.Add(frame(f, sample))
-	staging := make([]byte, 4*Alignment)
+	staging := make([]byte, 4*alignment)
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var request Request
 		if Read(bytes.NewReader(data), &request) != nil {

@@ -11,8 +11,8 @@ import (
 	"github.com/waypost/waypost/sharding"
 )
 
-// Alignment is that of each box in staging memory.
-const Alignment = 64
+// alignment is that of each box in staging memory.
+const alignment = 64
 
 // A Kind describes any number of tensors, as one rank sees them.
 type Kind struct {
@@ -79,7 +79,7 @@ func (s *State) Build(staging []byte) (snapshot Snapshot, err error) {
 		shards := make([]tensor.Shard, len(kind.Boxes))
 		for j, box := range kind.Boxes {
 			n := kind.DType.Bytes(box.Elements())
-			padded := (n + Alignment - 1) / Alignment * Alignment
+			padded := (n + alignment - 1) / alignment * alignment
 			if padded > len(staging)-size {
 				return snapshot, fmt.Errorf("the tensors need more than the %d bytes of staging memory", len(staging))
 			}
