@@ -13,7 +13,9 @@ const (
 	yieldTime = 2 * time.Millisecond   // of spinning that offers the core to others; covers ranks' usual drift
 	napTime   = 100 * time.Millisecond // between a sleeper's looks at its peers' health
 	pollTime  = 10 * time.Millisecond  // of sleep on sockets, where no bell tells of a failure
-	maxYields = 4                      // before sleeping, when ranks outnumber cores
+
+	// These many yields come before sleep, when ranks outnumber the host's cores or the process's threads.
+	coreYields, threadYields = 64, 4
 )
 
 var (
@@ -27,7 +29,7 @@ func now() time.Duration { return time.Since(epoch) }
 type wait struct {
 	since, looked time.Duration
 	yields        int
-	crowded       bool
+	shared        bool // other ranks need this thread
 }
 
 // spin passes a moment, or returns false if it is time to sleep.
@@ -46,12 +48,12 @@ func (c *Comm) spin(w *wait) bool {
 		return true
 	}
 	if w.yields++; w.yields == 1 {
-		w.crowded = c.crowded || int(ranksInProcess.Load()) > runtime.GOMAXPROCS(0)
+		w.shared = int(ranksInProcess.Load()) > runtime.GOMAXPROCS(0)
 	}
-	if w.crowded && w.yields > maxYields || !w.crowded && t-w.since > yieldTime {
+	if t-w.since > yieldTime || c.crowded && w.yields > coreYields || w.shared && w.yields > threadYields {
 		return false
 	}
-	if w.crowded {
+	if w.shared {
 		runtime.Gosched()
 	}
 	park.Yield()
