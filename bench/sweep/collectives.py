@@ -1,13 +1,9 @@
-"""Times every collective beside Open MPI and gloo, at sizes and types that nothing was tuned to.
+"""Every collective beside Open MPI and gloo, at sizes and types that nothing was tuned to."""
 
-Usage: sweep_collectives.py WAYPOST TORCH_ENV [--ranks N]... [--rounds N]
-"""
-
-import argparse
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
+from compare.collectives import mpi
 from measure import PEERS, Bench, Figures, number, ratio, table
 
 MIB = 1 << 20
@@ -34,7 +30,7 @@ class Case(NamedTuple):
 def cases(ranks: int) -> list[Case]:
     def case(operation: str, size: int, dtype: str = "float32", reduction: str = "sum") -> Case:
         unit = ELEMENT_BYTES[dtype] * (1 if operation in ("allreduce", "broadcast") else ranks)  # the peers need equal shares
-        return Case(operation, dtype, reduction, -(-size // unit) * unit, max(3, min(400, 128 * MIB // size) // ranks**2))
+        return Case(operation, dtype, reduction, -(-size // unit) * unit, max(5, min(800, 512 * MIB // size) // ranks**2))
 
     operations = ("allreduce", "reduce-scatter", "all-gather", "broadcast", "all-to-all")
     found = [case(operation, size) for operation in operations for size in (4, 4 * 10_007, MIB, 16 * MIB)]
@@ -45,27 +41,19 @@ def cases(ranks: int) -> list[Case]:
 
 def sweep(bench: Bench, ranks: int) -> None:
     todo = cases(ranks)
-    script = [bench.torch / "bin/python", PEERS / "allreduce.py"]
 
     def ours(flags: list[str]) -> Figures:
         command = [bench.waypost, "bench", "allreduce", "--json", f"--workers={ranks}", *flags]
         names = ("op", "dtype", "reduce", "sizes", "calls")
         return {str(c): bench.figures(*command, *map("--{}={}".format, names, c))[str(c.size)] for c in todo}
 
-    def mpi(*transport: str) -> Figures:
-        flags = ["--allow-run-as-root", "--oversubscribe", "-n", ranks, "--mca", "pml", "ob1", "--mca", "btl", *transport]
-        return bench.figures(bench.torch / "bin/mpirun", *flags, *script, "mpi", *(c for c in todo if "float16" not in c.dtype))
-
-    def gloo() -> Figures:
-        flags = ["--nproc-per-node", ranks, "--master-addr", "127.0.0.1", "--master-port", 29612, "--no-python"]
-        return bench.figures(bench.torch / "bin/torchrun", *flags, *script, "gloo", *todo)
-
+    for_mpi = [case for case in todo if "float16" not in case.dtype]
     sides = bench.alternate(
         {
             **{name: partial(ours, flags) for name, (flags, _) in OURS.items()},
-            "Open MPI, shared memory": partial(mpi, "self,sm"),
-            "Open MPI, TCP": partial(mpi, "self,tcp", "--mca", "btl_tcp_if_include", "lo"),
-            "gloo": gloo,
+            "Open MPI, shared memory": partial(mpi, bench, "sm", *for_mpi, ranks=ranks),
+            "Open MPI, TCP": partial(mpi, bench, "tcp", *for_mpi, ranks=ranks),
+            "gloo": partial(bench.torchrun, PEERS / "allreduce.py", "gloo", *todo, ranks=ranks),
         }
     )
     rows = []
@@ -79,16 +67,13 @@ def sweep(bench: Bench, ranks: int) -> None:
     table(f"Collectives of {ranks} ranks, microseconds", header, rows)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("waypost", "torch"):
-        parser.add_argument(name, type=lambda path: Path(path).resolve())
-    parser.add_argument("--ranks", type=int, action="append", help="default: 2, 3 and 8")
-    parser.add_argument("--rounds", type=int, default=1)
-    args = parser.parse_args()
-    for ranks in args.ranks or (2, 3, 8):
-        sweep(Bench(args.waypost, args.torch, Path(), Path(), args.rounds), ranks)
+def two_ranks(bench: Bench) -> None:
+    sweep(bench, 2)
 
 
-if __name__ == "__main__":
-    main()
+def three_ranks(bench: Bench) -> None:
+    sweep(bench, 3)
+
+
+def eight_ranks(bench: Bench) -> None:
+    sweep(bench, 8)

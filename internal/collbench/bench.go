@@ -19,11 +19,14 @@ import (
 	"github.com/waypost/waypost/internal/benchproc"
 )
 
-// The transports.
+// The transports. The loops are yardsticks, with no collective: they move what an all-reduce between
+// two workers has to.
 const (
-	Shm     = "shm"
-	TCP     = "tcp"
-	TLSLoop = "tls-loop" // no collective: two workers swap the bytes over one crypto/tls connection
+	Shm      = "shm"
+	TCP      = "tcp"
+	CopyLoop = "copy-loop" // each worker copies its buffer
+	TCPLoop  = "tcp-loop"  // the workers swap their buffers over one net.TCPConn
+	TLSLoop  = "tls-loop"  // the same, under crypto/tls
 )
 
 // The operations.
@@ -36,6 +39,7 @@ const (
 )
 
 var (
+	transports = []string{Shm, TCP, CopyLoop, TCPLoop, TLSLoop}
 	operations = []string{AllReduce, ReduceScatter, AllGather, Broadcast, AllToAll}
 	reductions = map[string]collectives.Op{"sum": collectives.Sum, "min": collectives.Min, "max": collectives.Max}
 )
@@ -68,12 +72,12 @@ func (o Options) Check() error {
 		return fmt.Errorf("unknown reduction %q: use sum, min or max", o.Reduction)
 	case o.Calls < 0 || o.Calls > maxCalls:
 		return fmt.Errorf("time 1 to %d calls", maxCalls)
-	case !slices.Contains([]string{Shm, TCP, TLSLoop}, o.Transport):
-		return fmt.Errorf("unknown transport %q: use %s, %s or %s", o.Transport, Shm, TCP, TLSLoop)
+	case !slices.Contains(transports, o.Transport):
+		return fmt.Errorf("unknown transport %q: use one of %s", o.Transport, strings.Join(transports, ", "))
 	case o.Workers < 1 || o.Workers > maxWorkers || o.PerHost < 1:
 		return fmt.Errorf("use 1 to %d workers, and at least 1 on each host", maxWorkers)
-	case o.Transport == TLSLoop && (o.Workers != 2 || o.PerHost != 1 || !o.Encrypt || o.Operation != AllReduce):
-		return fmt.Errorf("%s stands only for an encrypted %s between 2 workers", TLSLoop, AllReduce)
+	case o.isLoop() && (o.Workers != 2 || o.PerHost != 1 || o.Operation != AllReduce):
+		return fmt.Errorf("%s stands only for an %s between 2 workers", o.Transport, AllReduce)
 	case len(o.Sizes) == 0 || slices.ContainsFunc(o.Sizes, func(size int) bool { return size < element || size%element != 0 }):
 		return fmt.Errorf("each size must be a positive multiple of %d bytes", element)
 	case o.Operation == AllToAll && slices.ContainsFunc(o.Sizes, func(size int) bool { return size%(element*o.Workers) != 0 }):
@@ -83,6 +87,8 @@ func (o Options) Check() error {
 	}
 	return nil
 }
+
+func (o Options) isLoop() bool { return o.Transport != Shm && o.Transport != TCP }
 
 // orders reach a worker on its standard input. Its segment and listener are descriptors 3 and 4.
 type orders struct {

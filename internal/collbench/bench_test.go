@@ -25,10 +25,12 @@ func TestRun(t *testing.T) {
 		{Operation: AllGather, Transport: TCP, Workers: 2, PerHost: 1, Encrypt: true},
 		{Operation: Broadcast, Type: "uint8", Transport: Shm, Workers: 3, PerHost: 1},
 		{Operation: AllToAll, Type: "float16", Transport: TCP, Workers: 3, PerHost: 1},
+		{Operation: AllReduce, Transport: TCPLoop, Workers: 2, PerHost: 1},
+		{Operation: AllReduce, Transport: CopyLoop, Workers: 2, PerHost: 1},
 		{Operation: AllReduce, Transport: TLSLoop, Workers: 2, PerHost: 1, Encrypt: true},
 	} {
 		options.Type, options.Reduction = cmp.Or(options.Type, "float32"), cmp.Or(options.Reduction, "sum")
-		options.Sizes, options.Calls = []int{4104}, 10
+		options.Sizes, options.Calls = []int{24 * 4099}, 10
 		if err := options.Check(); err != nil {
 			t.Fatal(err)
 		}

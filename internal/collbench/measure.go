@@ -1,6 +1,7 @@
 package collbench
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
@@ -22,7 +23,7 @@ func (o orders) measure() ([]float64, error) {
 	if err := errors.Join(err, socket.Close()); err != nil {
 		return nil, err
 	}
-	if o.Transport == TLSLoop {
+	if o.isLoop() {
 		return o.measureLoop(listener)
 	}
 	segment, err := collectives.OpenSegment(os.NewFile(3, "segment"))
@@ -53,23 +54,35 @@ func settle(comm *collectives.Comm) error {
 	return err
 }
 
-// measureLoop sends and receives at once what an all-reduce between two ranks has to.
-func (o orders) measureLoop(listener net.Listener) ([]float64, error) {
+func (o orders) connect(listener net.Listener) (net.Conn, error) {
 	secret, err := auth.Parse(o.Secret)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
+	case o.Transport == TCPLoop && o.Rank == 0:
+		return listener.Accept()
+	case o.Transport == TCPLoop:
+		return net.Dial("tcp", o.Peers[0].Addr)
+	case o.Rank == 0:
+		return tls.NewListener(listener, secret.Server()).Accept()
 	}
-	var conn net.Conn
-	if o.Rank == 0 {
-		conn, err = tls.NewListener(listener, secret.Server()).Accept()
-	} else {
-		conn, err = tls.Dial("tcp", o.Peers[0].Addr, secret.Client())
+	return tls.Dial("tcp", o.Peers[0].Addr, secret.Client())
+}
+
+// measureLoop sends and receives at once.
+func (o orders) measureLoop(listener net.Listener) ([]float64, error) {
+	out, in := bytes.Repeat([]byte{1}, slices.Max(o.Sizes)), make([]byte, slices.Max(o.Sizes))
+	if o.Transport == CopyLoop {
+		return o.medians(func(size int) error {
+			copy(in, out[:size])
+			return nil
+		})
 	}
+	conn, err := o.connect(listener)
 	if err != nil {
 		return nil, err
 	}
 	defer conn.Close()
-	out, in := make([]byte, slices.Max(o.Sizes)), make([]byte, slices.Max(o.Sizes))
 	sent := make(chan error)
 	return o.medians(func(size int) error {
 		if err := conn.SetDeadline(time.Now().Add(collectives.DefaultTimeout)); err != nil {

@@ -22,8 +22,8 @@ func AllReduce() *cobra.Command {
 result. TCP runs over loopback. The figure is the median time of a call;
 --json prints one object that maps bytes to microseconds.
 
-The transport tls-loop is a yardstick: two workers swap the same bytes over a bare TLS
-connection and add nothing.`,
+The loops are yardsticks that add nothing: two workers copy the same bytes (copy-loop), or
+swap them over a bare connection (tcp-loop, tls-loop).`,
 		Example: `  waypost bench allreduce --workers 2 --transport shm
   waypost bench allreduce --transport tcp --encrypt=false --json
   waypost bench allreduce --op all-gather --workers 8 --transport tcp --per-host 4 --sizes 1MiB`,
@@ -35,7 +35,7 @@ connection and add nothing.`,
 	flags.StringVar(&options.Type, "dtype", "float32", "float32, float64, bfloat16, float16, int32, int64 or uint8")
 	flags.StringVar(&options.Reduction, "reduce", "sum", "sum, min or max")
 	flags.IntVar(&options.Calls, "calls", 0, "calls to time at each size (default: 15 to 1,000, by size)")
-	flags.StringVar(&options.Transport, "transport", collbench.Shm, "shm, tcp or tls-loop")
+	flags.StringVar(&options.Transport, "transport", collbench.Shm, "shm, tcp, copy-loop, tcp-loop or tls-loop")
 	flags.IntVar(&options.Workers, "workers", 2, "worker processes")
 	flags.IntVar(&options.PerHost, "per-host", 1, "with tcp, workers that share memory as one host")
 	flags.BoolVar(&options.Encrypt, "encrypt", true, "with tcp, encrypt the data")
