@@ -89,6 +89,7 @@ func New(options Options) (*Client, error) {
 		current:   options.Addresses[0],
 		conns:     map[string]*grpc.ClientConn{},
 	}
+	leader.tenure, leader.depose = context.WithCancel(context.Background())
 	return &Client{leader, pb.NewHostServiceClient(leader), pb.NewJobServiceClient(leader), pb.NewClusterServiceClient(leader)}, nil
 }
 

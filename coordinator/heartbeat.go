@@ -46,6 +46,9 @@ func (s *Session) heartbeat(ctx context.Context, wait bool) error {
 	if err != nil {
 		return err
 	}
+	if wait && response.View == nil { // the job is at rest
+		s.client.leader.prepare()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if sent := request.FirstLine + uint64(len(request.Lines)); sent > s.firstLine {

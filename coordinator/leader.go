@@ -53,6 +53,8 @@ type leaderConn struct {
 	mu        sync.Mutex
 	addresses []string // those given and those learnt
 	current   string
+	tenure    context.Context // ends when another node turns out to lead in place of current
+	depose    context.CancelFunc
 	conns     map[string]*grpc.ClientConn // nil once closed
 }
 
@@ -60,13 +62,13 @@ type leaderConn struct {
 func (l *leaderConn) Invoke(ctx context.Context, method string, request, response any, _ ...grpc.CallOption) error {
 	left, timeout := l.options.Patience, firstTimeout
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
-		address := l.guess()
+		address, tenure := l.guess()
 		conn, err := l.conn(address)
 		if err != nil {
 			return err
 		}
 		start, limit := time.Now(), min(timeout, max(left, 2*wire.Hold))
-		hint, err := l.attempt(ctx, limit, address, conn, method, request, response)
+		hint, err := l.attempt(ctx, tenure, limit, address, conn, method, request, response)
 		if err == nil {
 			l.answered.Store(true)
 			return nil
@@ -109,14 +111,15 @@ func (l *leaderConn) Invoke(ctx context.Context, method string, request, respons
 }
 
 // attempt makes one call, and gives up on it early if another node turns out to lead.
-func (l *leaderConn) attempt(ctx context.Context, limit time.Duration, address string, conn *grpc.ClientConn, method string, request, response any) (hint string, err error) {
+func (l *leaderConn) attempt(ctx, tenure context.Context, limit time.Duration, address string, conn *grpc.ClientConn, method string, request, response any) (hint string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
+	defer context.AfterFunc(tenure, cancel)()
 	suspicion := time.AfterFunc(held[method]+suspectAfter, func() {
 		for _, other := range l.others(address) {
 			go func() {
 				if l.comesToLead(ctx, other) {
-					l.moveOn(address, other)
+					l.replace(address, other)
 					cancel()
 				}
 			}()
@@ -146,17 +149,39 @@ func (l *leaderConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, metho
 	if _, err := pb.NewClusterServiceClient(l).Ping(ctx, &pb.PingRequest{}); err != nil {
 		return nil, err
 	}
-	conn, err := l.conn(l.guess())
+	address, _ := l.guess()
+	conn, err := l.conn(address)
 	if err != nil {
 		return nil, err
 	}
 	return conn.NewStream(ctx, desc, method, options...)
 }
 
-func (l *leaderConn) guess() string {
+func (l *leaderConn) guess() (address string, tenure context.Context) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.current
+	return l.current, l.tenure
+}
+
+// replace turns to a node that has shown that it leads, and cuts short the calls made until now.
+func (l *leaderConn) replace(silent, leader string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.current == silent {
+		l.depose()
+		l.current = leader
+		l.tenure, l.depose = context.WithCancel(context.Background())
+	}
+}
+
+// prepare connects to the other nodes, so that a failover need not wait for every host's handshakes.
+func (l *leaderConn) prepare() {
+	address, _ := l.guess()
+	for _, other := range l.others(address) {
+		if conn, err := l.conn(other); err == nil {
+			conn.Connect()
+		}
+	}
 }
 
 func (l *leaderConn) others(address string) []string {

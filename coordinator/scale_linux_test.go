@@ -190,6 +190,7 @@ func BenchmarkFailover(b *testing.B) {
 			hosts := startJob(b, p.client, 512, coordinator.JoinOptions{Lease: coordinator.DefaultLease})
 			var first, all []time.Duration
 			for step := int64(1); b.Loop(); step++ {
+				time.Sleep(2 * time.Second) // for the job to come to rest, and a restarted node to catch up
 				members := must(client.Cluster(ctx)).Members
 				leader := members[slices.IndexFunc(members, (*pb.Member).GetLeader)].Address
 				timed(&all, func() {
@@ -201,7 +202,6 @@ func BenchmarkFailover(b *testing.B) {
 				})
 				p.kill(leader)
 				p.start(must(net.Listen("tcp", leader)))
-				time.Sleep(2 * time.Second) // for it to catch up
 			}
 			report(b, "failover", first)
 			report(b, "all-hosts", all)
@@ -209,9 +209,10 @@ func BenchmarkFailover(b *testing.B) {
 	}
 }
 
-// BenchmarkDiskUse records 100,000 commits from 64 jobs at once and deletes none, which is the worst case.
+// BenchmarkDiskUse records twice as many commits as the catalog keeps, from 64 jobs at once, and deletes
+// none, which is the worst case.
 func BenchmarkDiskUse(b *testing.B) {
-	const jobs, commits = 64, 100_000
+	const jobs, commits = 64, 200_000
 	for b.Loop() {
 		p := startProcesses(b)
 		client, peak, start := p.client(), 0.0, time.Now()
@@ -223,7 +224,7 @@ func BenchmarkDiskUse(b *testing.B) {
 					check(client.UpdateCatalog(b.Context(), coordinator.CatalogUpdate{Job: name, Output: "gs://bucket/runs/" + name, Committed: []coordinator.Checkpoint{entry}}))
 				}
 			})
-			if done, peak = done+1000, max(peak, p.diskMB()); done%25_000 == 0 {
+			if done, peak = done+1000, max(peak, p.diskMB()); done%50_000 == 0 {
 				b.ReportMetric(peak, fmt.Sprintf("disk-peak-MB@%03dk", done/1000))
 			}
 		}
