@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -41,8 +42,8 @@ type CatalogQuery struct {
 	After       uint64 // only entries with a higher Sequence
 }
 
-// UpdateCatalog applies update exactly once. Of a list too long for one message, which takes
-// thousands of entries, it keeps the end.
+// UpdateCatalog applies update exactly once. One that is too long for a message, which takes thousands
+// of entries, goes in pieces, and a reader may see the catalog between them.
 func (c *Client) UpdateCatalog(ctx context.Context, update CatalogUpdate) error {
 	request := &pb.UpdateCatalogRequest{RequestId: rand.Text(), Job: update.Job, Output: urlText(update.Output), Replace: update.Replace}
 	for _, url := range update.DeletedURLs {
@@ -55,14 +56,41 @@ func (c *Client) UpdateCatalog(ctx context.Context, update CatalogUpdate) error 
 		}
 		request.Committed = append(request.Committed, message)
 	}
-	for proto.Size(request) > wire.MaxRequest && len(request.Committed)+len(request.DeletedUrls) >= 8 {
-		request.Committed = request.Committed[len(request.Committed)/4:]
-		request.DeletedUrls = request.DeletedUrls[len(request.DeletedUrls)/4:]
+	if proto.Size(request) > wire.MaxRequest && len(update.Committed)+len(update.DeletedURLs) > 1 {
+		return c.updateInHalves(ctx, update)
 	}
 	if _, err := c.jobs.UpdateCatalog(ctx, request); err != nil {
 		return fmt.Errorf("update the catalog: %w", err)
 	}
 	return nil
+}
+
+func (c *Client) updateInHalves(ctx context.Context, update CatalogUpdate) error {
+	if update.Replace {
+		listed, err := c.Checkpoints(ctx, CatalogQuery{Output: update.Output})
+		if err != nil {
+			return err
+		}
+		kept := map[string]bool{}
+		for _, entry := range update.Committed {
+			kept[urlText(entry.URL)] = true
+		}
+		update.Replace, update.DeletedURLs = false, slices.Clone(update.DeletedURLs)
+		for _, entry := range listed {
+			if entry.Output == urlText(update.Output) && !kept[entry.URL] {
+				update.DeletedURLs = append(update.DeletedURLs, entry.URL)
+			}
+		}
+	}
+	half := (len(update.Committed) + len(update.DeletedURLs)) / 2
+	commits := min(half, len(update.Committed))
+	first, second := update, update
+	first.Committed, second.Committed = update.Committed[:commits], update.Committed[commits:]
+	first.DeletedURLs, second.DeletedURLs = update.DeletedURLs[:half-commits], update.DeletedURLs[half-commits:]
+	if err := c.UpdateCatalog(ctx, first); err != nil {
+		return err
+	}
+	return c.UpdateCatalog(ctx, second)
 }
 
 // Checkpoints lists entries in the order of recording.

@@ -224,6 +224,27 @@ func TestCatalogPagesAndWatch(t *testing.T) {
 	}
 }
 
+func TestAScanOfAnyLengthIsRecorded(t *testing.T) {
+	t.Parallel()
+	_, newClient := embed(t)
+	ctx, client := t.Context(), newClient()
+	scan := func(from, to int64) []coordinator.Checkpoint {
+		update := coordinator.CatalogUpdate{Job: "job", Output: "/out", Replace: true}
+		for step := from; step < to; step++ {
+			update.Committed = append(update.Committed, coordinator.Checkpoint{Step: step, URL: fmt.Sprintf("/out/%02000d", step)})
+		}
+		check(client.UpdateCatalog(ctx, update))
+		listed := must(client.Checkpoints(ctx, coordinator.CatalogQuery{Output: "/out"}))
+		if !slices.EqualFunc(listed, update.Committed, func(a, b coordinator.Checkpoint) bool { return a.URL == b.URL }) {
+			t.Fatalf("a scan of steps %d to %d left %d entries", from, to, len(listed))
+		}
+		return listed
+	}
+	if before, after := scan(0, 1200), scan(600, 1300); after[0] != before[600] {
+		t.Error("an entry that stayed was recorded anew")
+	}
+}
+
 // The embedding host stays until the other one, which comes in over TCP, has seen the end.
 func TestEmbeddedCoordinatorLingers(t *testing.T) {
 	t.Parallel()

@@ -2,7 +2,6 @@ package server
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -108,10 +107,12 @@ func (c clusterService) Snapshot(ctx context.Context, _ *pb.SnapshotRequest) (*p
 }
 
 func (c clusterService) Backup(ctx context.Context, _ *pb.BackupRequest) (*pb.BackupResponse, error) {
-	response := &pb.BackupResponse{}
-	var failure error
-	err := c.s.read(ctx, func(m *state.Machine) { response.Data, failure = m.Encode() })
-	return response, cmp.Or(err, failure)
+	var encode snapshot
+	if err := c.s.read(ctx, func(m *state.Machine) { encode = m.Freeze() }); err != nil {
+		return nil, err
+	}
+	data, err := encode()
+	return &pb.BackupResponse{Data: data}, err
 }
 
 func (c clusterService) Restore(stream grpc.ClientStreamingServer[pb.RestoreRequest, pb.RestoreResponse]) error {

@@ -64,8 +64,7 @@ func (f *fsm) ApplyBatch(entries []*raft.Log) []any {
 func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
-	data, err := f.machine.Encode()
-	return snapshot(data), cmp.Or(f.broken, err)
+	return snapshot(f.machine.Freeze()), f.broken
 }
 
 func (f *fsm) Restore(source io.ReadCloser) error {
@@ -84,10 +83,13 @@ func (f *fsm) Restore(source io.ReadCloser) error {
 	return nil
 }
 
-type snapshot []byte
+type snapshot func() ([]byte, error)
 
-func (s snapshot) Persist(sink raft.SnapshotSink) error {
-	_, err := sink.Write(s) // Raft closes or cancels the sink
+func (encode snapshot) Persist(sink raft.SnapshotSink) error {
+	data, err := encode()
+	if err == nil {
+		_, err = sink.Write(data) // Raft closes or cancels the sink
+	}
 	return err
 }
 

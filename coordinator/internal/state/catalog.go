@@ -15,13 +15,7 @@ func (m *Machine) updateCatalog(update *pb.UpdateCatalogRequest) Result {
 		for _, entry := range update.Committed {
 			found[entry.Url] = true
 		}
-		m.state.Catalog = slices.DeleteFunc(m.state.Catalog, func(entry *pb.Checkpoint) bool {
-			gone := entry.Output == update.Output && !found[entry.Url]
-			if gone {
-				delete(m.byURL, entry.Url)
-			}
-			return gone
-		})
+		m.forget(slices.DeleteFunc(slices.Clone(m.byOutput[update.Output]), func(entry *pb.Checkpoint) bool { return found[entry.Url] }))
 	}
 	for _, entry := range update.Committed {
 		if m.byURL[entry.Url] != nil {
@@ -30,17 +24,19 @@ func (m *Machine) updateCatalog(update *pb.UpdateCatalogRequest) Result {
 		m.state.LastSequence++
 		entry.Job, entry.Output, entry.Sequence, entry.Time = update.Job, update.Output, m.state.LastSequence, cmp.Or(entry.Time, m.now)
 		if len(m.state.Catalog) == maxCatalog {
-			delete(m.byURL, m.state.Catalog[0].Url)
+			m.forget([]*pb.Checkpoint{m.state.Catalog[0]})
 		}
-		m.state.Catalog, m.byURL[entry.Url] = appendLatest(m.state.Catalog, entry, maxCatalog), entry
+		m.state.Catalog = append(m.state.Catalog, entry)
+		m.indexEntry(entry)
 	}
+	var deleted []*pb.Checkpoint
 	for _, url := range update.DeletedUrls {
 		if entry := m.byURL[url]; entry != nil {
-			i := m.position(entry.Sequence)
-			m.state.Catalog = slices.Delete(m.state.Catalog, i, i+1)
-			delete(m.byURL, url)
+			deleted = append(deleted, entry)
 		}
 	}
+	slices.SortFunc(deleted, func(a, b *pb.Checkpoint) int { return cmp.Compare(a.Sequence, b.Sequence) })
+	m.forget(slices.Compact(deleted))
 	if j, ok := m.byName(update.Job); ok && j.End == nil && j.Spec.Output == update.Output && len(update.Committed) > 0 {
 		if step := update.Committed[len(update.Committed)-1].Step; step > j.SavedStep {
 			j.SavedStep, j.Restarts = step, 0
@@ -50,17 +46,58 @@ func (m *Machine) updateCatalog(update *pb.UpdateCatalogRequest) Result {
 	return Result{}
 }
 
+func (m *Machine) indexEntry(entry *pb.Checkpoint) {
+	m.byURL[entry.Url], m.byOutput[entry.Output] = entry, append(m.byOutput[entry.Output], entry)
+}
+
+// forget removes entries, which are in order of sequence.
+func (m *Machine) forget(gone []*pb.Checkpoint) {
+	m.state.Catalog = without(m.state.Catalog, gone)
+	outputs := map[string][]*pb.Checkpoint{}
+	for _, entry := range gone {
+		delete(m.byURL, entry.Url)
+		outputs[entry.Output] = append(outputs[entry.Output], entry)
+	}
+	for output, gone := range outputs {
+		if m.byOutput[output] = without(m.byOutput[output], gone); len(m.byOutput[output]) == 0 {
+			delete(m.byOutput, output)
+		}
+	}
+}
+
+// without removes some of the entries in place. Old ones go most often, so it closes each gap by
+// moving the older entries up.
+func without(entries, gone []*pb.Checkpoint) []*pb.Checkpoint {
+	if len(gone) == 0 {
+		return entries
+	}
+	end := position(entries, gone[len(gone)-1].Sequence)
+	for removed := 1; removed <= len(gone); removed++ {
+		at := -1
+		if removed < len(gone) {
+			at = position(entries[:end], gone[len(gone)-1-removed].Sequence)
+		}
+		copy(entries[at+1+removed:], entries[at+1:end])
+		end = at
+	}
+	clear(entries[:len(gone)])
+	return entries[len(gone):]
+}
+
 // position is the index of the first entry with at least that sequence.
-func (m *Machine) position(sequence uint64) int {
-	i, _ := slices.BinarySearchFunc(m.state.Catalog, sequence, func(e *pb.Checkpoint, s uint64) int { return cmp.Compare(e.Sequence, s) })
+func position(entries []*pb.Checkpoint, sequence uint64) int {
+	i, _ := slices.BinarySearchFunc(entries, sequence, func(e *pb.Checkpoint, s uint64) int { return cmp.Compare(e.Sequence, s) })
 	return i
 }
 
 // Checkpoints returns a page of the catalog.
 func (m *Machine) Checkpoints(query *pb.ListCheckpointsRequest) *pb.ListCheckpointsResponse {
-	page := &pb.ListCheckpointsResponse{}
-	for _, entry := range m.state.Catalog[m.position(query.After):] {
-		if entry.Sequence > query.After && cmp.Or(query.Job, entry.Job) == entry.Job && cmp.Or(query.Output, entry.Output) == entry.Output {
+	page, entries := &pb.ListCheckpointsResponse{}, m.state.Catalog
+	if query.Output != "" {
+		entries = m.byOutput[query.Output]
+	}
+	for _, entry := range entries[position(entries, query.After):] {
+		if entry.Sequence > query.After && (query.Job == "" || query.Job == entry.Job) {
 			if page.More = len(page.Checkpoints) == catalogPage; page.More {
 				break
 			}
@@ -70,18 +107,10 @@ func (m *Machine) Checkpoints(query *pb.ListCheckpointsRequest) *pb.ListCheckpoi
 	return page
 }
 
-// lastCheckpoints returns the latest entry of each of the outputs.
-func (m *Machine) lastCheckpoints(outputs ...string) map[string]*pb.Checkpoint {
-	last := map[string]*pb.Checkpoint{}
-	for _, output := range outputs {
-		last[output] = nil
+// lastCheckpoint returns the latest entry of an output, or nil.
+func (m *Machine) lastCheckpoint(output string) *pb.Checkpoint {
+	if entries := m.byOutput[output]; len(entries) > 0 {
+		return entries[len(entries)-1]
 	}
-	for i, open := len(m.state.Catalog)-1, len(last); i >= 0 && open > 0; i-- {
-		entry := m.state.Catalog[i]
-		if found, wanted := last[entry.Output]; wanted && found == nil {
-			last[entry.Output] = entry
-			open--
-		}
-	}
-	return last
+	return nil
 }

@@ -2,10 +2,12 @@ package state
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 	"strconv"
 
 	"google.golang.org/protobuf/proto"
@@ -21,9 +23,18 @@ const Format = 1
 const magic = "waypost coordinator state "
 
 // Encode returns a snapshot: a line of magic and Format, the State message, and the CRC-32 of both.
-func (m *Machine) Encode() ([]byte, error) {
-	data, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend(fmt.Appendf(nil, "%s%d\n", magic, Format), m.state)
-	return binary.LittleEndian.AppendUint32(data, crc32.ChecksumIEEE(data)), err
+func (m *Machine) Encode() ([]byte, error) { return m.Freeze()() }
+
+// Freeze returns a function that gives what Encode would now, and may run while commands are applied.
+// It is left with most of the work: the catalog's entries and the receipts, which never change.
+func (m *Machine) Freeze() (encode func() ([]byte, error)) {
+	options, s := proto.MarshalOptions{Deterministic: true}, m.state
+	head, headErr := options.MarshalAppend(fmt.Appendf(nil, "%s%d\n", magic, Format), &statepb.State{Jobs: s.Jobs, LastJobId: s.LastJobId})
+	rest := &statepb.State{Catalog: slices.Clone(s.Catalog), LastSequence: s.LastSequence, Receipts: slices.Clone(s.Receipts)}
+	return func() ([]byte, error) {
+		data, err := options.MarshalAppend(slices.Grow(head, options.Size(rest)+crc32.Size), rest) // two messages in a row read as one
+		return binary.LittleEndian.AppendUint32(data, crc32.ChecksumIEEE(data)), cmp.Or(headErr, err)
+	}
 }
 
 // Decode reads what Encode wrote.

@@ -34,7 +34,7 @@ const (
 	maxEndedJobs = 256
 	maxHistory   = 100
 	maxReceipts  = 8192
-	maxCatalog   = 20_000
+	maxCatalog   = 100_000
 	maxExchanges = 1024
 )
 

@@ -24,6 +24,7 @@ type Machine struct {
 	state    *statepb.State
 	receipts map[string]*statepb.Receipt
 	byURL    map[string]*pb.Checkpoint
+	byOutput map[string][]*pb.Checkpoint // by sequence
 
 	// For the command being applied.
 	now     *timestamppb.Timestamp
@@ -56,12 +57,15 @@ type job struct {
 func New() *Machine { return index(&statepb.State{}) }
 
 func index(state *statepb.State) *Machine {
-	m := &Machine{state: state, receipts: map[string]*statepb.Receipt{}, byURL: map[string]*pb.Checkpoint{}}
+	m := &Machine{
+		state: state, receipts: map[string]*statepb.Receipt{},
+		byURL: make(map[string]*pb.Checkpoint, len(state.Catalog)), byOutput: map[string][]*pb.Checkpoint{},
+	}
 	for _, receipt := range state.Receipts {
 		m.receipts[receipt.RequestId] = receipt
 	}
 	for _, entry := range state.Catalog {
-		m.byURL[entry.Url] = entry
+		m.indexEntry(entry)
 	}
 	return m
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/waypost/waypost/coordinator/coordinatorpb"
@@ -264,12 +265,22 @@ func TestCatalog(t *testing.T) {
 	s.catalog(20, 30)
 	s.do(catalogCommand("3", true, nil, 30, 5))
 	s.catalog(30, 5)
+	s.do(catalogCommand("4", false, nil, 40, 50, 60, 70, 80, 90))
+	frozen, before := s.m.Freeze(), must(s.m.Encode())
+	s.do(catalogCommand("5", false, []string{"/out/80", "/out/5", "/out/50", "/out/80", "/out/60", "/out/7"}))
+	s.catalog(30, 40, 70, 90)
+	if own := s.m.Checkpoints(&pb.ListCheckpointsRequest{Output: "/out"}).Checkpoints; !slices.Equal(own, s.m.state.Catalog) {
+		t.Errorf("the output's entries are %v", own)
+	}
+	if after := must(frozen()); !slices.Equal(after, before) || !proto.Equal(must(Decode(must(s.m.Encode()))).state, s.m.state) {
+		t.Error("a snapshot is not the state of its moment")
+	}
 }
 
 func TestStateIsBounded(t *testing.T) {
 	s := script{t, New()}
-	for i := range int64(maxCatalog + 100) {
-		s.do(catalogCommand(fmt.Sprint(i), false, nil, i))
+	for i := int64(0); i < maxCatalog+100; i += 5 {
+		s.do(catalogCommand(fmt.Sprint(i), false, nil, i, i+1, i+2, i+3, i+4))
 	}
 	for i := range 2 * maxEndedJobs {
 		expire := expireCommand(fmt.Sprint(i))
@@ -277,7 +288,7 @@ func TestStateIsBounded(t *testing.T) {
 		s.do(expire)
 	}
 	page := s.m.Checkpoints(&pb.ListCheckpointsRequest{})
-	if len(s.m.byURL) != maxCatalog || len(s.m.receipts) != maxReceipts || len(s.m.Jobs()) != maxEndedJobs+1 || !page.More || page.Checkpoints[0].Step != 100 {
+	if len(s.m.byURL) != maxCatalog || len(s.m.byOutput["/out"]) != maxCatalog || len(s.m.receipts) != maxReceipts || len(s.m.Jobs()) != maxEndedJobs+1 || !page.More || page.Checkpoints[0].Step != 100 {
 		t.Errorf("%d entries, %d receipts, %d jobs", len(s.m.byURL), len(s.m.receipts), len(s.m.Jobs()))
 	}
 }

@@ -128,13 +128,8 @@ func (m *Machine) Timers() []Timer {
 
 // Jobs describes all jobs, without hosts and history.
 func (m *Machine) Jobs() (jobs []*pb.Job) {
-	var outputs []string
 	for _, j := range m.state.Jobs {
-		outputs = append(outputs, j.Spec.Output)
-	}
-	last := m.lastCheckpoints(outputs...)
-	for _, j := range m.state.Jobs {
-		jobs = append(jobs, job{j, m}.summary(last))
+		jobs = append(jobs, job{j, m}.summary())
 	}
 	return jobs
 }
@@ -145,7 +140,7 @@ func (m *Machine) Job(name string) (*pb.Job, error) {
 	if !ok {
 		return nil, noJob(name)
 	}
-	described := j.summary(m.lastCheckpoints(j.Spec.Output))
+	described := j.summary()
 	described.History = slices.Clone(j.History)
 	hosts := slices.Clone(j.Hosts)
 	place := func(h *statepb.Host) int32 { return *cmp.Or(h.Member, new(int32(maxHosts))) }
@@ -156,11 +151,11 @@ func (m *Machine) Job(name string) (*pb.Job, error) {
 	return described, nil
 }
 
-func (j job) summary(last map[string]*pb.Checkpoint) *pb.Job {
+func (j job) summary() *pb.Job {
 	summary := &pb.Job{
 		Id: j.Id, Name: j.Spec.Name, Output: j.Spec.Output, State: "running", Started: j.Started,
 		Generation: j.Generation.GetNumber(), HostCount: int32(len(j.Hosts)), Step: j.SavedStep,
-		Round: j.Round, LastRound: j.LastRound, LastCheckpoint: last[j.Spec.Output], End: j.End,
+		Round: j.Round, LastRound: j.LastRound, LastCheckpoint: j.m.lastCheckpoint(j.Spec.Output), End: j.End,
 	}
 	switch {
 	case j.End != nil:
