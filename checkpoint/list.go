@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"time"
 
@@ -64,7 +65,7 @@ func Survey(ctx context.Context, out string) (infos []Info, missing []string, er
 	if lone, err := dir.IsCheckpoint(ctx); err != nil {
 		return nil, nil, err
 	} else if !lone {
-		return list(ctx, dir)
+		return list(ctx, dir, math.MaxInt, nil)
 	}
 	_, name := storage.Split(dir.URL(""))
 	attempt, _ := outdir.Parse(name)
@@ -72,13 +73,23 @@ func Survey(ctx context.Context, out string) (infos []Info, missing []string, er
 	return []Info{e.Info}, nil, err
 }
 
-func list(ctx context.Context, dir outdir.Dir) (infos []Info, missing []string, err error) {
+func list(ctx context.Context, dir outdir.Dir, n int, known []Info) (infos []Info, missing []string, err error) {
 	attempts, err := dir.Attempts(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	c, err := scan(ctx, dir, attempts, nil)
-	infos = []Info{}
+	attempts = attempts[len(attempts)-min(max(n, 0), len(attempts)):]
+	skipped := make(map[outdir.Attempt]Info, len(known))
+	for _, info := range known {
+		if info.Problem == "" {
+			skipped[outdir.Attempt{Step: info.Step, Epoch: info.Epoch, Sequence: info.Sequence}] = info
+		}
+	}
+	for _, attempt := range attempts[max(len(attempts)-recent, 0):] {
+		delete(skipped, attempt)
+	}
+	c, err := scan(ctx, dir, attempts, skipped)
+	infos = make([]Info, 0, len(c.entries))
 	for _, e := range c.entries {
 		infos = append(infos, e.Info)
 	}
@@ -86,6 +97,13 @@ func list(ctx context.Context, dir outdir.Dir) (infos []Info, missing []string, 
 		missing = append(missing, dir.URL(attempt.Manifest()))
 	}
 	return infos, missing, err
+}
+
+// Recent returns the checkpoints among the last n saves in an open output, in commit order. It is for
+// a caller that asks again and again: known is its last answer, whose older manifests are not read again.
+func Recent(ctx context.Context, store storage.Store, n int, known []Info) ([]Info, error) {
+	infos, _, err := list(ctx, outdir.Dir{Store: store}, n, known)
+	return infos, err
 }
 
 // entry is a checkpoint as retention sees it.

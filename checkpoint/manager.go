@@ -6,9 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"os"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/waypost/waypost/checkpoint/internal/outdir"
@@ -53,6 +56,7 @@ type Manager struct {
 	sweeper *sweeper
 	staging stage.Buffer
 	history history
+	listed  atomic.Pointer[[]Info] // those of the last List that retention never deletes
 
 	mu         sync.Mutex
 	lock       storage.Lock // held by host 0
@@ -214,9 +218,16 @@ func (m *Manager) Continue() {
 // URL returns the output's absolute path or URL.
 func (m *Manager) URL() string { return m.dir.URL("") }
 
-// List returns the output's checkpoints in commit order.
+// List returns the output's checkpoints in commit order. Calls share their Metrics, which must not be changed.
 func (m *Manager) List(ctx context.Context) ([]Info, error) {
-	infos, _, err := list(ctx, m.dir)
+	var known []Info
+	if last := m.listed.Load(); last != nil {
+		known = *last
+	}
+	infos, _, err := list(ctx, m.dir, math.MaxInt, known)
+	if keep := m.options.Keep; err == nil {
+		m.listed.Store(new(slices.DeleteFunc(slices.Clone(infos), func(info Info) bool { return !keep.all() && !keep.multiple(info.Step) })))
+	}
 	return infos, err
 }
 

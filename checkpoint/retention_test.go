@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"syscall"
@@ -399,4 +400,30 @@ func TestSeveralBatchesAreRetired(t *testing.T) {
 	ok(t, errorOf(checkpoint.Pin(ctx, disk.Dir()+"@70")))
 	ok(t, startJob(t, disk, 1, checkpoint.Options{Keep: checkpoint.Keep{Last: 2, Every: 60}, StartOver: true}).save(151)...)
 	hasSteps(t, disk.Dir(), 60, 70, 120, 150, 151)
+}
+
+func TestListingAgainReadsOnlyTheNewest(t *testing.T) {
+	disk := crowded(t, 300, 0)
+	j := startJob(t, disk, 1, checkpoint.Options{StartOver: true})
+	before, err := j.managers[0].List(ctx)
+	ok(t, err, j.save(301)[0], errorOf(checkpoint.Pin(ctx, disk.Dir()+"@2")), errorOf(checkpoint.Remove(ctx, disk.Dir()+"@3")))
+	want := listed(t, disk.Dir())
+	j.stores[0].Inject(nil)
+	all, allErr := j.managers[0].List(ctx)
+	last, lastErr := checkpoint.Recent(ctx, j.stores[0], 200, before)
+	if ok(t, allErr, lastErr); !reflect.DeepEqual(all, want) || !reflect.DeepEqual(last, want[100:]) || j.stores[0].Count() > 300 {
+		t.Errorf("listed %d and %d of %d in %d calls", len(all), len(last), len(want), j.stores[0].Count())
+	}
+}
+
+func TestOldFolderWithOtherFilesIsRetiredOnce(t *testing.T) {
+	disk := crowded(t, 100, 0)
+	ok(t, os.WriteFile(filepath.Join(listed(t, disk.Dir())[0].URL, "notes"), nil, 0o666))
+	j := startJob(t, disk, 1, checkpoint.Options{Keep: checkpoint.Keep{Last: 100}, StartOver: true})
+	for step := range int64(2) {
+		saved, err := j.managers[0].Save(ctx, 101+step, nil, checkpoint.SaveOptions{})
+		if ok(t, err); len(saved.Deleted) != 1 || saved.Deleted[0].Step != step+1 {
+			t.Errorf("deleted %+v", saved.Deleted)
+		}
+	}
 }

@@ -145,6 +145,7 @@ func (s *sweeper) retire(ctx context.Context, batch []entry, allowed func() erro
 	for i, fate := range fates {
 		if fate == outdir.Deleting {
 			retired = append(retired, batch[i].Info)
+			delete(s.known, attempts[i]) // other files may keep its folder
 		}
 	}
 	return retired, err

@@ -16,9 +16,10 @@ func setDirect(file *os.File, on bool) error {
 	return err
 }
 
-// uncached reports whether most of a range of a file is known not to be in the page cache.
+// uncached reports whether a range of a file is known not to be in the page cache, going by its end.
 func uncached(file *os.File, offset int64, size int) bool {
 	page := os.Getpagesize()
+	offset, size = offset+int64(size-min(size, 16*page)), min(size, 16*page)
 	mapped, err := unix.Mmap(int(file.Fd()), offset-offset%int64(page), size, unix.PROT_READ, unix.MAP_SHARED)
 	if err != nil {
 		return false

@@ -159,7 +159,15 @@ func readJSON(ctx context.Context, store storage.Store, name string, limit int64
 	text = bytes.TrimPrefix(text, []byte("\ufeff"))
 	// Python writes Infinity and NaN, as in some configurations, though JSON has neither.
 	strict := strings.NewReplacer("-Infinity", "null", "Infinity", "null", "NaN", "null")
-	if err = json.Unmarshal(text, value); err != nil && json.Unmarshal([]byte(strict.Replace(string(text))), value) != nil {
+	if err = json.Unmarshal(text, value); err == nil {
+		return text, nil
+	}
+	amended := []byte(strict.Replace(string(text)))
+	err = json.Unmarshal(amended, value)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		line := 1 + bytes.Count(amended[:max(syntax.Offset-1, 0)], []byte("\n"))
+		return nil, fmt.Errorf("%s:%d: %w (JSON has no comments and no trailing commas)", store.URL(name), line, err)
+	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w", store.URL(name), err)
 	}
 	return text, nil

@@ -104,6 +104,8 @@ func (s *Set) run(ctx context.Context, tasks []task, options Options) error {
 		access = datafile.Cached
 	}
 	return s.explain(ctx, parallel.Each(ctx, s.workers(), len(tasks), func(_ context.Context, i int) error {
+		s.slots <- struct{}{}
+		defer func() { <-s.slots }()
 		return s.use(tasks[i].file, func(r storage.Reader) error {
 			return s.files[tasks[i].file].Read(r, tasks[i].blocks, access, progress)
 		})

@@ -37,6 +37,7 @@ type Set struct {
 	open map[int]storage.Reader
 
 	batches batches
+	slots   chan struct{} // bounds the reads of all calls together, and so their buffers
 
 	indexing sync.Mutex
 	custom   map[string][]Part // all boxes of Custom and foreign tensors; nil until needed
@@ -53,6 +54,7 @@ func New(ctx context.Context, store storage.Store, dir string, m *manifest.Manif
 		Manifest: m, ctx: ctx, store: store, dir: dir, remote: !storage.IsLocal(store.URL("")),
 		byRank: map[int][]int{}, files: make([]lazyFile, len(m.Files)), open: map[int]storage.Reader{},
 	}
+	s.slots = make(chan struct{}, s.workers())
 	for i, file := range m.Files {
 		s.byRank[file.Rank] = append(s.byRank[file.Rank], i)
 	}

@@ -10,9 +10,9 @@ import (
 	"fmt"
 	"io"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/waypost/waypost/checkpoint/internal/manifest"
 	"github.com/waypost/waypost/checkpoint/internal/plan"
@@ -41,16 +41,21 @@ func (a Attempt) Compare(b Attempt) int {
 	return cmp.Or(cmp.Compare(a.Epoch, b.Epoch), cmp.Compare(a.Sequence, b.Sequence), cmp.Compare(a.Step, b.Step))
 }
 
-var folderPattern = regexp.MustCompile(`^step-(\d{1,19})-e(\d{1,15})-s(\d{1,15})$`)
-
 // Parse reads the name of an attempt's folder.
 func Parse(folder string) (a Attempt, ok bool) {
-	if parts := folderPattern.FindStringSubmatch(folder); parts != nil {
-		for i, field := range []*int64{&a.Step, &a.Epoch, &a.Sequence} {
-			*field, _ = strconv.ParseInt(parts[i+1], 10, 64) // an overflow fails the comparison below
-		}
+	rest, ok := strings.CutPrefix(folder, "step-")
+	step, rest, _ := strings.Cut(rest, "-e")
+	epoch, sequence, _ := strings.Cut(rest, "-s")
+	// Each number is written in one way only, and the last two leave room to count on.
+	number := func(digits string, width, bits int) int64 {
+		n, err := strconv.ParseUint(digits, 10, bits)
+		ok = ok && err == nil && (len(digits) == width || len(digits) > width && digits[0] != '0')
+		return int64(n)
 	}
-	return a, a.Folder() == folder
+	if a = (Attempt{number(step, 8, 63), number(epoch, 4, 50), number(sequence, 6, 50)}); !ok {
+		return Attempt{}, false
+	}
+	return a, true
 }
 
 // Attempts lists the attempts, oldest first.

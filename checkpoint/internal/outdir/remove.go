@@ -69,34 +69,43 @@ func (d Dir) Remove(ctx context.Context, a Attempt) (removed bool, err error) {
 			return true, d.Delete(ctx, a.Folder())
 		}
 	}
-	files, err := d.List(ctx, a.Folder())
-	if err != nil {
-		return false, err
-	} else if len(files) == 0 {
-		return false, d.Delete(ctx, a.Folder())
-	}
-	var trace, data []string
-	for _, file := range files {
-		switch name := path.Base(file.Name); {
-		case file.Dir:
-			continue
-		case name == traceName:
-			trace = []string{file.Name}
-		case plan.IsFileName(name) || storage.IsScratch(name):
-			data = append(data, file.Name)
-		case name != manifest.Name:
-			continue
+	// The second pass takes what a writer may have put there during the first.
+	for range 2 {
+		files, err := d.List(ctx, a.Folder())
+		if err == nil && len(files) == 0 && !removed {
+			err = d.Delete(ctx, a.Folder())
+		}
+		stages := deletionOrder(a, files)
+		if err != nil || stages == nil {
+			return removed, err
+		}
+		for _, names := range stages {
+			if err := parallel.Each(ctx, deleters, len(names), func(ctx context.Context, i int) error { return d.Delete(ctx, names[i]) }); err != nil {
+				return true, err
+			}
 		}
 		removed = true
 	}
-	if !removed {
-		return false, nil
-	}
-	// The last stage takes what a writer may have put there meanwhile.
-	for _, names := range [][]string{trace, {a.Manifest()}, data, {a.trace(), a.Manifest()}} {
-		if err := parallel.Each(ctx, deleters, len(names), func(ctx context.Context, i int) error { return d.Delete(ctx, names[i]) }); err != nil {
-			return true, err
+	return true, nil
+}
+
+// deletionOrder returns a save's files among those of its folder, in stages, or nil if there are none.
+func deletionOrder(a Attempt, files []storage.Info) [][]string {
+	var trace, data []string
+	committed := false
+	for _, file := range files {
+		switch name := path.Base(file.Name); {
+		case file.Dir:
+		case name == traceName:
+			trace = []string{file.Name}
+		case name == manifest.Name:
+			committed = true
+		case plan.IsFileName(name) || storage.IsScratch(name):
+			data = append(data, file.Name)
 		}
 	}
-	return true, nil
+	if !committed && trace == nil && data == nil {
+		return nil
+	}
+	return [][]string{trace, {a.Manifest()}, data}
 }
