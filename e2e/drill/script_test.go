@@ -19,10 +19,7 @@ func script(t *testing.T, command string, flags ...string) *jobtest.Job {
 	t.Helper()
 	t.Parallel()
 	client, _ := filepath.Abs("../../python")
-	python := os.Getenv("WAYPOST_PYTHON")
-	if python == "" {
-		t.Fatal("WAYPOST_PYTHON must name an interpreter that has PyTorch")
-	}
+	python := jobtest.Python(t)
 	own := t.TempDir()
 	cmd := exec.Command("waypost", slices.Concat([]string{"drill", "--json"}, flags, []string{"--", python}, strings.Fields("testdata/"+command))...)
 	cmd.Env = append(os.Environ(), "PYTHONPATH="+client, "OWN_OUT="+own, "GLOO_SOCKET_IFNAME=lo", "OMP_NUM_THREADS=1")

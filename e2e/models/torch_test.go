@@ -17,14 +17,14 @@ import (
 func TestOptionsMatchTransformers(t *testing.T) {
 	dir := t.TempDir()
 	python := func(args ...string) (results map[string]struct{ Loss, Norm float64 }) {
-		cmd := exec.CommandContext(t.Context(), os.Getenv("WAYPOST_PYTHON"), append([]string{"testdata/options.py", dir}, args...)...)
+		cmd := exec.CommandContext(t.Context(), jobtest.Python(t), append([]string{"testdata/options.py", dir}, args...)...)
 		cmd.Env, cmd.Stderr = append(os.Environ(), "HF_HUB_OFFLINE=1"), t.Output()
 		output, err := cmd.Output()
 		if err == nil {
 			err = json.Unmarshal(output, &results)
 		}
 		if err != nil || len(results) == 0 {
-			t.Fatalf("WAYPOST_PYTHON must name a Python with torch and transformers: %v", err)
+			t.Fatalf("options.py gave no results: %v", err)
 		}
 		return results
 	}

@@ -4,19 +4,17 @@ package sample_test
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/waypost/waypost/internal/jobtest"
 )
 
 // After so few steps the models are unsure enough for a wrong position or head to show.
 func TestGreedyTokensAreThoseOfTransformers(t *testing.T) {
-	python := os.Getenv("WAYPOST_PYTHON")
-	if python == "" {
-		t.Fatal("set WAYPOST_PYTHON to a Python that has torch and transformers")
-	}
+	python := jobtest.Python(t)
 	for name, changes := range map[string][]string{"gpt2": {"mesh.fsdp=2"}, "llama": {"model.arch=llama", "model.kv_heads=2", "mesh.tensor=2"}} {
 		t.Run(name, func(t *testing.T) {
 			out := recite(t, append(changes, "train.steps=60", "mesh.workers=1")...)
