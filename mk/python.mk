@@ -1,7 +1,10 @@
 .PHONY: wheel test-python
 
+# Any Python with pip will do. pip fetches hatchling, unless that is installed.
+PYTHON ?= $(or $(wildcard $(TORCH)/bin/python),python3)
+WHEEL_DIR ?= dist
 wheel:
-	$(TORCH)/bin/python -m hatchling build --target wheel --directory dist
+	$(PYTHON) -m pip wheel --no-deps --wheel-dir $(WHEEL_DIR) $$($(PYTHON) -c 'import hatchling' 2>/dev/null && echo --no-build-isolation) .
 
 # Each environment runs the tests that need its framework.
 test-python: export WAYPOST_BIN := $(abspath $(BIN))

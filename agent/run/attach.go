@@ -12,6 +12,7 @@ import (
 
 	"github.com/waypost/waypost/agent"
 	"github.com/waypost/waypost/agent/internal/link"
+	"github.com/waypost/waypost/agent/run/internal/protocol"
 	"github.com/waypost/waypost/internal/auth"
 	"github.com/waypost/waypost/storage"
 )
@@ -76,6 +77,19 @@ func Attach(ctx context.Context, config agent.Config, options AttachOptions) (er
 	config.NoHistory, config.Dashboard = true, ""
 	_, err = agent.Run(ctx, config, func(context.Context) (agent.Program, error) { return &Program{attached: a, saved: -1}, nil })
 	return err
+}
+
+// Refuse tells the rank that has started this agent why it cannot be served.
+func Refuse(starter *os.File, why error) error {
+	conn, err := link.Open(starter)
+	if err != nil {
+		return why
+	}
+	defer conn.Close()
+	if protocol.Write(conn, protocol.Reply{Type: protocol.Fatal, Error: protocol.NewError(why)}) != nil {
+		return why
+	}
+	return nil
 }
 
 // attach takes the door's ranks for the run's workers.

@@ -107,9 +107,11 @@ func newRun(p *Program, host *agent.Host, g *coordinator.Generation) *run {
 }
 
 func (r *run) begin() error {
+	announced := make(chan struct{})
+	defer close(announced)
 	if r.attached != nil {
 		r.attach()
-	} else if err := r.spawn(); err != nil || r.stopped {
+	} else if err := r.spawn(announced); err != nil || r.stopped {
 		return err
 	}
 	start := event.Start{Step: max(r.saved, 0), Job: r.host.Job, Hosts: len(r.generation.Members)}

@@ -23,8 +23,9 @@ type place struct {
 	Ports   [2]int // PyTorch's and JAX's, on host 0
 }
 
-// spawn agrees on ranks with the other hosts, and starts this one's workers.
-func (r *run) spawn() error {
+// spawn agrees on ranks with the other hosts, and starts this one's workers. Their output waits until
+// their start is announced.
+func (r *run) spawn(announced <-chan struct{}) error {
 	ctx, index := r.generation.Context(), r.generation.Index
 	mine := place{Workers: r.options.Workers}
 	var err error
@@ -64,7 +65,11 @@ func (r *run) spawn() error {
 		cmd.Env = r.environment(local, places)
 		// A signal to the job's process group must not end the workers' loaders before the save.
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-		if w.process, err = process.Start(cmd, func(line string) { r.host.Emit(event.Output{Rank: w.rank, Text: line}) }); err != nil {
+		w.process, err = process.Start(cmd, func(line string) {
+			<-announced
+			r.host.Emit(event.Output{Rank: w.rank, Text: line})
+		})
+		if err != nil {
 			return agent.Fatal(fmt.Errorf("start rank %d: %w", w.rank, err))
 		}
 		r.workers = append(r.workers, w)

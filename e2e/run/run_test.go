@@ -68,6 +68,9 @@ func TestEnvironmentOnTwoHosts(t *testing.T) {
 func TestACrashRestartsAllWorkers(t *testing.T) {
 	t.Parallel()
 	job := start(t, `case $TORCHELASTIC_RESTART_COUNT$RANK in 00) exec sleep 999;; 01) echo trouble; exit 3;; esac`, "--workers=2").Exits(0)
+	if !strings.HasPrefix(job.Stdout(), `{"event":"start"`) {
+		t.Error("a worker's output came before the start")
+	}
 	cause := job.Last("recovering").Cause
 	if !strings.HasPrefix(cause, "worker 1") || !strings.Contains(cause, "code 3") || !strings.Contains(cause, "trouble") {
 		t.Errorf("the cause is %q", cause)
@@ -138,7 +141,7 @@ func TestTorchrunCommandLines(t *testing.T) {
 	jobtest.Write(t, filepath.Join(folder, "train.py"), "")
 	launch := func(variable, line string) *jobtest.Job {
 		cmd := exec.Command("waypost", append([]string{"run", "--json"}, strings.Fields(line)...)...)
-		cmd.Dir, cmd.Env = folder, append(os.Environ(), "PATH="+folder+":"+os.Getenv("PATH"), variable)
+		cmd.Dir, cmd.Env = folder, append(os.Environ(), "PATH="+folder+":"+os.Getenv("PATH"), "PYTHON_EXEC=", variable)
 		return jobtest.StartCommand(t, cmd)
 	}
 	cores := fmt.Sprint(runtime.NumCPU(), " default train.py")

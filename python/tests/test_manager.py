@@ -1,6 +1,7 @@
 """A lone process: the manager's rules, and its errors."""
 
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -217,10 +218,13 @@ def test_bad_arguments(out: Path) -> None:
     for options in ({"save_interval": -1}, {"save_period": 0}, {"best_mode": "best"}, {"timeout": float("nan")}):
         with pytest.raises(ValueError, match=next(iter(options))):
             waypost.CheckpointManager(out, **options)
+    assert re.search("AgentError: .*s3:// is not supported", script("waypost.CheckpointManager('s3://bucket/run')").exits(1).output)
     with pytest.raises(waypost.WaypostError, match="s3"):
         waypost.CheckpointManager("s3://bucket/run")
     with waypost.CheckpointManager(out) as manager, pytest.raises(ValueError, match="step"):
         manager.should_save(-1)
+    with pytest.raises(TypeError, match="before the state"):
+        manager.save({}, 1)
     with pytest.raises(waypost.WaypostError, match="closed"):
         manager.save(1, {})
 

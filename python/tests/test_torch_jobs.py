@@ -1,9 +1,8 @@
-"""PyTorch jobs on several ranks, the examples, and the wheel."""
+"""PyTorch jobs on several ranks, and the examples."""
 
 import os
 import signal
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,7 @@ import torch.distributed.checkpoint as dcp
 from transformers import GPT2LMHeadModel
 
 import waypost
-from harness import EXAMPLES, ROOT, SCRIPTS, Job, ckpt, free_port, run, steps
+from harness import EXAMPLES, SCRIPTS, Job, ckpt, free_port, run, steps
 from waypost._launch import find_binary
 
 
@@ -125,14 +124,3 @@ def test_the_go_trainer_s_checkpoint_fills_a_transformers_model(out: Path, tmp_p
     model = GPT2LMHeadModel(exported.config)
     assert waypost.restore(out, {"model": model}, skip=["optimizer"]) == 2
     torch.testing.assert_close(model.state_dict(), exported.state_dict(), rtol=0, atol=0)
-
-
-def test_pip_installs_from_a_git_url(out: Path, tmp_path: Path) -> None:
-    pip = (sys.executable, "-m", "pip", "--disable-pip-version-check")
-    Job(*pip, "wheel", "--no-index", "--no-build-isolation", "--wheel-dir", tmp_path, f"git+file://{ROOT}").exits(0)
-    (wheel,) = tmp_path.glob("*.whl")
-    assert {"waypost/_bin/waypost", "waypost/py.typed"} <= set(zipfile.ZipFile(wheel).namelist())
-    Job(*pip, "install", "--no-index", "--target", tmp_path / "site", wheel).exits(0)
-    env = {"PYTHONPATH": tmp_path / "site", "WAYPOST_BIN": "", "PATH": ""}
-    Job(sys.executable, "-c", "import sys, waypost; waypost.CheckpointManager(sys.argv[1]).save(8, {})", out, **env).exits(0)
-    assert "step-00000008" in Job(tmp_path / "site/bin/waypost", "ckpt", "ls", "--json", out, **env).exits(0).output

@@ -12,6 +12,7 @@ def main() -> None:
         binary = find_binary()
     except AgentError as error:
         sys.exit(f"waypost: {error}")
+    os.environ.setdefault("PYTHON_EXEC", sys.executable)  # for `waypost run`'s scripts
     os.execv(binary, ["waypost", *sys.argv[1:]])
 
 

@@ -238,6 +238,8 @@ class CheckpointManager:
 
     def _reason(self, step: int, force: bool = False) -> str:
         """Returns why step is to be saved, or nothing."""
+        if not hasattr(step, "__index__"):
+            raise TypeError(f"the step is a {type(step).__name__}; want a whole number, before the state")
         if not 0 <= (step := operator.index(step)) < 2**62:
             raise ValueError(f"the step is {step}; want a whole number from 0 on")
         self._check()

@@ -38,4 +38,4 @@ def _read(ref: str | os.PathLike[str], root: Any, match: Match, in_place: bool) 
 
 def locate(url: str) -> str:
     """Returns url as the agent needs it, whose working directory may differ."""
-    return url if "://" in url else os.path.abspath(url)
+    return url if "://" in url else os.path.abspath(os.path.expanduser(url))

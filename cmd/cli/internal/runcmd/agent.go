@@ -11,7 +11,6 @@ import (
 	"github.com/waypost/waypost/agent/event"
 	"github.com/waypost/waypost/agent/run"
 	"github.com/waypost/waypost/cmd/cli/internal/jobrun"
-	"github.com/waypost/waypost/cmd/cli/internal/ui"
 	"github.com/waypost/waypost/coordinator"
 )
 
@@ -40,7 +39,7 @@ func AgentCommand() *cobra.Command {
 			}
 		}
 		if err != nil {
-			return ui.Usage(err)
+			return run.Refuse(options.Starter, err)
 		}
 		return run.Attach(cmd.Context(), config, options)
 	}

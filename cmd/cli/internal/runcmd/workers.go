@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
@@ -51,10 +52,12 @@ func countWorkers(ctx context.Context, value string, command []string) (int, err
 	return n, nil
 }
 
-// python returns the command's interpreter, or else the one on the PATH.
+// python returns the command's interpreter, or else torchrun's PYTHON_EXEC, or else the one on the PATH.
 func python(command []string) string {
 	if len(command) > 0 && strings.HasPrefix(filepath.Base(command[0]), "python") && !strings.HasSuffix(command[0], ".py") {
 		return command[0]
+	} else if named := os.Getenv("PYTHON_EXEC"); named != "" {
+		return named
 	} else if _, err := exec.LookPath("python"); err != nil {
 		return "python3"
 	}
