@@ -36,7 +36,7 @@ func topPair(planes []byte, width int) []byte { return planes[len(planes)/width*
 func rotate(data []byte, bits uint) {
 	bits &= 15
 	wrapped := (uint64(1)<<bits - 1) * 0x0001_0001_0001_0001
-	for i := 0; i <= len(data)-8; i += 8 {
+	for i := rotateVectors(data, bits); i <= len(data)-8; i += 8 {
 		word := data[i : i+8 : i+8]
 		x := binary.LittleEndian.Uint64(word)
 		binary.LittleEndian.PutUint64(word, x<<bits&^wrapped|x>>(16-bits)&wrapped)
@@ -57,7 +57,7 @@ func exchange(planes []byte, width, lane int) {
 func swapLanes(low, high []byte, mask uint64, shift uint) {
 	shift &= 63
 	high = high[:len(low)]
-	for i := 0; i <= len(low)-8; i += 8 {
+	for i := swapVectors(low, high, mask, shift); i <= len(low)-8; i += 8 {
 		l, h := low[i:i+8:i+8], high[i:i+8:i+8]
 		a, b := binary.LittleEndian.Uint64(l), binary.LittleEndian.Uint64(h)
 		moved := (a>>shift ^ b) & mask
