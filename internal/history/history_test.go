@@ -97,7 +97,14 @@ func TestNoStepIsStoredTwice(t *testing.T) {
 				stored, storedMarks = slices.Clone(losses), marks
 			}
 		}
+		var reader Reader
 		t.Repeat(map[string]func(*rapid.T){
+			"look": func(t *rapid.T) {
+				view, err := reader.View(ctx, store, w, Query{})
+				if err != nil || view.Last != int64(len(losses)) || len(view.Marks) != marks || len(losses) > 0 && view.Latest[tags[Loss]] != float64(losses[len(losses)-1]) {
+					t.Fatalf("%v, or the view is %+v; want %d steps and %d marks", err, view, len(losses), marks)
+				}
+			},
 			"train": func(t *rapid.T) {
 				for range rapid.SampledFrom([]int{1, 7, 1500}).Draw(t, "steps") {
 					serial++
@@ -117,7 +124,7 @@ func TestNoStepIsStoredTwice(t *testing.T) {
 			"kill": func(*rapid.T) { w, losses, marks = NewWriter(), slices.Clone(stored), storedMarks },
 		})
 		w.Mark(Mark{Kind: "done", Time: -1})
-		view, err := new(Reader).View(ctx, store, w, Query{})
+		view, err := reader.View(ctx, store, w, Query{})
 		if err != nil || view.Last != int64(len(losses)) || len(view.Marks) != marks+1 {
 			t.Fatalf("%v, or the view has %d steps and %d marks; want %d and %d", err, view.Last, len(view.Marks), len(losses), marks+1)
 		}

@@ -67,14 +67,12 @@ func (s *segment) encode(now float64) []byte {
 	for _, mark := range s.marks {
 		addNote(note{Mark: &mark})
 	}
-	var summary, value []byte
+	var summary []byte
 	for _, p := range s.points {
 		summary = summary[:0]
 		for scalar, number := range p.Values {
 			if !math.IsNaN(float64(number)) {
-				value = protowire.AppendString(protowire.AppendTag(value[:0], valueTag, protowire.BytesType), tags[scalar])
-				value = protowire.AppendFixed32(protowire.AppendTag(value, valueNumber, protowire.Fixed32Type), math.Float32bits(number))
-				summary = appendField(summary, summaryValue, value)
+				summary = protowire.AppendFixed32(append(summary, valuePrefixes[scalar]...), math.Float32bits(number))
 			}
 		}
 		file = appendEvent(file, p.Time, p.Step, eventSummary, summary)
@@ -82,35 +80,39 @@ func (s *segment) encode(now float64) []byte {
 	return file
 }
 
-// fields calls visit with each field of a message: its bytes, or else its number.
-func fields(message []byte, visit func(field protowire.Number, data []byte, number uint64)) {
-	for len(message) > 0 {
-		field, kind, n := protowire.ConsumeField(message)
-		if n < 0 {
-			return
-		}
-		value := message[protowire.SizeTag(field):n]
-		var data []byte
-		var number uint64
-		switch kind {
-		case protowire.BytesType:
-			data, _ = protowire.ConsumeBytes(value)
-		case protowire.VarintType:
-			number, _ = protowire.ConsumeVarint(value)
-		case protowire.Fixed64Type:
-			number, _ = protowire.ConsumeFixed64(value)
-		case protowire.Fixed32Type:
-			short, _ := protowire.ConsumeFixed32(value)
-			number = uint64(short)
-		}
-		visit(field, data, number)
-		message = message[n:]
+// nextField cuts a field off a message, and returns its bytes or else its number. After the last
+// sound field, it returns field 0.
+func nextField(message *[]byte) (field protowire.Number, data []byte, number uint64) {
+	field, kind, n := protowire.ConsumeTag(*message)
+	if n < 0 {
+		return 0, nil, 0
 	}
+	value := (*message)[n:]
+	switch kind {
+	case protowire.BytesType:
+		data, n = protowire.ConsumeBytes(value)
+	case protowire.VarintType:
+		number, n = protowire.ConsumeVarint(value)
+	case protowire.Fixed64Type:
+		number, n = protowire.ConsumeFixed64(value)
+	case protowire.Fixed32Type:
+		var short uint32
+		short, n = protowire.ConsumeFixed32(value)
+		number = uint64(short)
+	default:
+		n = -1
+	}
+	if n < 0 {
+		return 0, nil, 0
+	}
+	*message = value[n:]
+	return field, data, number
 }
 
 // decode reads what encode wrote. With errDamaged, it returns the part before the damage.
 func decode(file []byte) (*segment, error) {
-	s := &segment{from: math.MaxInt64}
+	const usualEvent = 128 // bytes
+	s := &segment{from: math.MaxInt64, points: make([]Point, 0, len(file)/usualEvent)}
 	for len(file) > 0 {
 		if len(file) < 16 || binary.LittleEndian.Uint64(file) > uint64(len(file)-16) {
 			return s, errDamaged
@@ -120,8 +122,8 @@ func decode(file []byte) (*segment, error) {
 			return s, errDamaged
 		}
 		file = file[16+len(event):]
-		p, n := NewPoint(0, 0), note{}
-		fields(event, func(field protowire.Number, data []byte, number uint64) {
+		p := NewPoint(0, 0)
+		for field, data, number := nextField(&event); field != 0; field, data, number = nextField(&event) {
 			switch field {
 			case eventTime:
 				p.Time = math.Float64frombits(number)
@@ -130,32 +132,44 @@ func decode(file []byte) (*segment, error) {
 			case eventSession:
 				s.from = p.Step
 			case eventSummary:
-				fields(data, func(_ protowire.Number, value []byte, _ uint64) { p.read(value) })
+				p.read(data)
 				s.add(p)
 			case eventLog:
-				fields(data, func(_ protowire.Number, text []byte, _ uint64) { _ = json.Unmarshal(text, &n) })
+				if err := s.readNote(data); err != nil {
+					return nil, err
+				}
 			}
-		})
-		if n.Format > format {
-			return nil, fmt.Errorf("it is in format %d, and this waypost reads up to %d: upgrade it", n.Format, format)
-		} else if n.Mark != nil {
-			s.marks = append(s.marks, *n.Mark)
 		}
 	}
 	return s, nil
 }
 
-func (p *Point) read(value []byte) {
-	var tag []byte
-	fields(value, func(field protowire.Number, data []byte, number uint64) {
-		if field == valueTag {
-			tag = data
-			return
+func (s *segment) readNote(log []byte) error {
+	var n note
+	_, text, _ := nextField(&log)
+	if _ = json.Unmarshal(text, &n); n.Format > format {
+		return fmt.Errorf("it is in format %d, and this waypost reads up to %d: upgrade it", n.Format, format)
+	} else if n.Mark != nil {
+		s.marks = append(s.marks, *n.Mark)
+	}
+	return nil
+}
+
+// valuePrefixes are what encode writes of each scalar before its four bytes.
+var valuePrefixes = func() (prefixes [scalars]string) {
+	for scalar, tag := range tags {
+		value := protowire.AppendTag(appendField(nil, valueTag, []byte(tag)), valueNumber, protowire.Fixed32Type)
+		field := appendField(nil, summaryValue, protowire.AppendFixed32(value, 0))
+		prefixes[scalar] = string(field[:len(field)-4])
+	}
+	return prefixes
+}()
+
+// read takes the values of a summary, which are in the order of the scalars.
+func (p *Point) read(summary []byte) {
+	for scalar, prefix := range &valuePrefixes {
+		if n := len(prefix); len(summary) >= n+4 && string(summary[:n]) == prefix {
+			p.Values[scalar], summary = math.Float32frombits(binary.LittleEndian.Uint32(summary[n:])), summary[n+4:]
 		}
-		for scalar := range tags {
-			if field == valueNumber && tags[scalar] == string(tag) {
-				p.Values[scalar] = math.Float32frombits(uint32(number))
-			}
-		}
-	})
+	}
 }

@@ -8,12 +8,15 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/waypost/waypost/storage"
 )
 
 const (
 	// readBudget is the stored size, about 450,000 steps, above which a Reader thins the points out.
 	readBudget  = 64 << 20
+	readers     = 8 // of files, at once
 	maxBuckets  = 2000
 	recentSteps = 50  // over which the latest duration of a step is averaged
 	maxMarks    = 500 // of checkpoints, and again of all else
@@ -24,6 +27,8 @@ type Reader struct {
 	mu     sync.Mutex
 	stride int64
 	known  map[file]*segment
+	files  []file   // those in stored
+	stored *segment // all of them, laid over each other
 }
 
 // A Query selects steps, and says into how many buckets to gather them.
@@ -47,41 +52,40 @@ type View struct {
 	Time  Times `json:"time"`
 }
 
-// Times divide the seconds since a job's first start.
-type Times struct {
-	Training float64 `json:"training"`
-	// Saves is how long checkpoints held up training.
-	Saves float64 `json:"saves"`
-	// Failures and Preemptions run from the last step that was kept to the next start.
-	Failures    float64 `json:"failures"`
-	Preemptions float64 `json:"preemptions"`
-
-	SaveCount       int `json:"save_count"`
-	FailureCount    int `json:"failure_count"`
-	PreemptionCount int `json:"preemption_count"`
-}
-
 // View reads the history in store, which may be nil, with what a live writer still holds.
 func (r *Reader) View(ctx context.Context, store storage.Store, live *Writer, q Query) (*View, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	unwritten, all := live.unwritten(), emptySegment()
 	for tries := 0; store != nil; tries++ {
-		var err error
-		if all, err = r.load(ctx, store); err == nil {
+		if err := r.load(ctx, store); err == nil {
+			all = r.stored
 			break
 		} else if !errors.Is(err, storage.ErrNotExist) || tries == 5 { // a writer has absorbed the file
 			return nil, err
 		}
 	}
-	all.apply(unwritten)
-	return all.view(q), nil
+	return all.with(unwritten).view(q), nil
 }
 
-func (r *Reader) load(ctx context.Context, store storage.Store) (*segment, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+// with is apply for one look: s stays as it is, and in the usual case its points are not copied.
+func (s *segment) with(later *segment) *segment {
+	if s.index(later.from) < len(s.points) {
+		s = &segment{s.from, slices.Clone(s.points), s.marks}
+	}
+	s.points = slices.Grow(s.points, len(later.points))
+	both := &segment{s.from, s.points, s.marks}
+	if len(later.marks) > 0 {
+		both.marks = slices.Clone(s.marks)
+	}
+	both.apply(later)
+	return both
+}
+
+func (r *Reader) load(ctx context.Context, store storage.Store) error {
 	files, _, err := list(ctx, store)
-	if err != nil {
-		return nil, err
+	if err != nil || r.stored != nil && slices.Equal(files, r.files) {
+		return err
 	}
 	size, stride := int64(0), int64(1)
 	for _, f := range files {
@@ -91,33 +95,50 @@ func (r *Reader) load(ctx context.Context, store storage.Store) (*segment, error
 		stride *= 2
 	}
 	if r.stride != stride {
-		r.stride, r.known = stride, map[file]*segment{}
+		r.stride, r.known = stride, nil
 	}
-	all, known := emptySegment(), map[file]*segment{}
-	for _, f := range files {
-		s := r.known[f]
-		if s == nil {
-			if s, err = f.read(ctx, store); err != nil {
-				return nil, err
-			}
-			s.thin(stride)
+	segments := make([]*segment, len(files))
+	var reads errgroup.Group
+	reads.SetLimit(readers)
+	for i, f := range files {
+		if segments[i] = r.known[f]; segments[i] == nil {
+			reads.Go(func() error {
+				s, err := f.read(ctx, store)
+				if err == nil {
+					segments[i] = s.thin(stride)
+				}
+				return err
+			})
 		}
-		known[f], r.known[f] = s, s
-		all.apply(s)
 	}
-	r.known = known
-	return all, nil
+	err = reads.Wait()
+	r.known = map[file]*segment{}
+	points := 0
+	for i, s := range segments {
+		if s != nil { // kept after an error too, so that a slow store is read to its end in several tries
+			r.known[files[i]], points = s, points+len(s.points)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	r.files, r.stored = files, emptySegment()
+	r.stored.points = make([]Point, 0, points)
+	for _, s := range segments {
+		r.stored.apply(s)
+	}
+	return nil
 }
 
 // thin keeps every so many points, the last, and those with a validation loss.
-func (s *segment) thin(stride int64) {
-	var kept []Point
+func (s *segment) thin(stride int64) *segment {
+	kept := make([]Point, 0, int64(len(s.points))/stride+1)
 	for i, p := range s.points {
 		if int64(len(s.points)-1-i)%stride == 0 || !math.IsNaN(float64(p.Values[ValidationLoss])) {
 			kept = append(kept, p)
 		}
 	}
-	s.points = kept
+	return &segment{s.from, kept, s.marks}
 }
 
 func (s *segment) view(q Query) *View {
@@ -145,15 +166,16 @@ func (s *segment) view(q Query) *View {
 		v.Latest[tags[StepSeconds]] = recent[0][2]
 	}
 
-	var saves, others []Mark
-	for _, m := range s.marks {
+	var saves, others []*Mark
+	for i := range s.marks {
+		m := &s.marks[i]
 		switch m.Kind {
 		case "start":
-			v.Start, v.End = new(m), nil
+			v.Start, v.End = new(*m), nil
 		case "done", "preempted", "cancelled", "failed":
-			v.End = new(m)
+			v.End = new(*m)
 		}
-		if m.Memory = nil; m.Step < q.From || m.Step > q.To {
+		if m.Step < q.From || m.Step > q.To {
 			continue
 		}
 		if m.Kind == "checkpoint" {
@@ -163,9 +185,12 @@ func (s *segment) view(q Query) *View {
 		}
 	}
 	for i := len(saves) - 1; i >= 0; i -= 1 + len(saves)/maxMarks {
-		v.Marks = append(v.Marks, saves[i])
+		v.Marks = append(v.Marks, *saves[i])
 	}
-	v.Marks = append(v.Marks, others[max(0, len(others)-maxMarks):]...)
+	for _, m := range others[max(0, len(others)-maxMarks):] {
+		v.Marks = append(v.Marks, *m)
+		v.Marks[len(v.Marks)-1].Memory = nil
+	}
 	slices.SortStableFunc(v.Marks, func(a, b Mark) int { return cmp.Compare(a.Time, b.Time) })
 	return v
 }
@@ -175,67 +200,24 @@ func finite(x float32) bool { return x-x == 0 }
 // gather puts a scalar's values into buckets of equal count.
 func gather(points []Point, scalar, buckets int) (series [][4]float64) {
 	for bucket := range slices.Chunk(points, max(1, (len(points)+buckets-1)/buckets)) {
-		var step, sum, count float64
-		low, high := math.Inf(1), math.Inf(-1)
-		for _, p := range bucket {
-			if value := float64(p.Values[scalar]); finite(p.Values[scalar]) {
-				step, sum, count, low, high = float64(p.Step), sum+value, count+1, min(low, value), max(high, value)
+		sum, count, last := 0.0, 0, 0
+		low, high := float32(math.MaxFloat32), float32(-math.MaxFloat32)
+		for i := range bucket {
+			value := bucket[i].Values[scalar]
+			if !finite(value) {
+				continue
+			}
+			sum, count, last = sum+float64(value), count+1, i
+			if value < low { // min and max, which look for NaN, are several times slower
+				low = value
+			}
+			if value > high {
+				high = value
 			}
 		}
 		if count > 0 {
-			series = append(series, [4]float64{step, low, sum / count, high})
+			series = append(series, [4]float64{float64(bucket[last].Step), float64(low), sum / float64(count), float64(high)})
 		}
 	}
 	return series
-}
-
-func (s *segment) times() (t Times) {
-	var began, accounted float64 // the first start, and the latest time that lies in a loss
-	cause, idle := "", 0.0
-	for i, m := range s.marks {
-		switch m.Kind {
-		case "checkpoint":
-			t.Saves, t.SaveCount = t.Saves+m.Stall, t.SaveCount+1
-		case "start":
-			step := m.Step
-			if i+1 < len(s.marks) && s.marks[i+1].Kind == "restored" { // a script restores after it starts
-				step = s.marks[i+1].Step
-			}
-			if began == 0 {
-				began, accounted = m.Time, m.Time
-				continue
-			}
-			if at := s.index(step + 1); at > 0 && s.points[at-1].Time < m.Time {
-				accounted = max(accounted, s.points[at-1].Time)
-			}
-			switch lost := max(0, m.Time-accounted); cause {
-			case "done", "cancelled", "stop":
-				idle += lost
-			case "notice", "preempted":
-				t.Preemptions += lost
-			case "":
-				t.FailureCount++ // it was killed
-				fallthrough
-			default:
-				t.Failures += lost
-			}
-			cause, accounted = "", m.Time
-		case "notice", "preempted":
-			if cause != "notice" {
-				t.PreemptionCount++
-			}
-			cause = m.Kind
-		case "recovering", "failed":
-			t.FailureCount++
-			cause = m.Kind
-		case "done", "cancelled", "stop":
-			if m.Kind != "stop" || cause == "" {
-				cause = m.Kind
-			}
-		}
-	}
-	if n := len(s.points); n > 0 && began > 0 {
-		t.Training = max(0, max(s.points[n-1].Time, accounted)-began-idle-t.Saves-t.Failures-t.Preemptions)
-	}
-	return t
 }
