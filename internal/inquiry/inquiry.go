@@ -5,14 +5,10 @@ package inquiry
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"sync"
 
 	"github.com/waypost/waypost/checkpoint"
-	"github.com/waypost/waypost/checkpoint/convert"
 	"github.com/waypost/waypost/checkpoint/inspect"
 	"github.com/waypost/waypost/internal/history"
 	"github.com/waypost/waypost/storage"
@@ -27,11 +23,6 @@ const (
 	Placement   = "show/placement"
 	Pin         = "pin"
 	Unpin       = "unpin"
-)
-
-const (
-	tensorsAPage    = 100
-	mostCheckpoints = 1000
 )
 
 // A Request holds the arguments of any topic.
@@ -57,6 +48,7 @@ type Output struct {
 
 	mu        sync.Mutex
 	store     storage.Store
+	listed    []checkpoint.Info
 	described inspect.Description
 }
 
@@ -106,11 +98,7 @@ func (o *Output) Answer(ctx context.Context, topic string, r Request) (any, erro
 		}
 		return view.Start.Memory, nil
 	case Checkpoints:
-		if o.URL == "" {
-			return []checkpoint.Info{}, nil
-		}
-		infos, err := checkpoint.List(ctx, o.URL)
-		return infos[max(0, len(infos)-mostCheckpoints):], err
+		return o.checkpoints(ctx)
 	}
 	if !o.holds(r.Checkpoint) {
 		return nil, fmt.Errorf("%q is no checkpoint of this job", r.Checkpoint)
@@ -123,48 +111,7 @@ func (o *Output) Answer(ctx context.Context, topic string, r Request) (any, erro
 	case Tensors:
 		return o.tensors(ctx, r)
 	case Placement:
-		return placement(ctx, r)
+		return o.placement(ctx, r)
 	}
 	return nil, fmt.Errorf("this host knows no topic %q: use one version of waypost", topic)
-}
-
-// holds reports whether url names a save's folder directly in the output.
-func (o *Output) holds(url string) bool {
-	name, inside := strings.CutPrefix(url, strings.TrimSuffix(o.URL, "/")+"/")
-	return inside && o.URL != "" && strings.HasPrefix(name, "step-") && !strings.Contains(name, "/")
-}
-
-func describe(ctx context.Context, url, pattern string) (inspect.Description, error) {
-	source, err := convert.Open(ctx, url)
-	if err != nil {
-		return inspect.Description{}, err
-	}
-	defer source.Close()
-	return inspect.Describe(ctx, source, pattern)
-}
-
-func (o *Output) tensors(ctx context.Context, r Request) (_ any, err error) {
-	o.mu.Lock()
-	d := o.described
-	o.mu.Unlock()
-	if d.URL != r.Checkpoint {
-		if d, err = describe(ctx, r.Checkpoint, ""); err != nil {
-			return nil, err
-		}
-		o.mu.Lock()
-		o.described = d
-		o.mu.Unlock()
-	}
-	part := strings.ToLower(r.Tensor)
-	found := slices.DeleteFunc(slices.Clone(d.Tensors), func(t inspect.Tensor) bool { return !strings.Contains(strings.ToLower(t.Name), part) })
-	page := found[min(max(0, r.Offset), len(found)):]
-	return map[string]any{"total": len(found), "page": tensorsAPage, "tensors": page[:min(len(page), tensorsAPage)]}, nil
-}
-
-func placement(ctx context.Context, r Request) (any, error) {
-	d, err := describe(ctx, r.Checkpoint, r.Tensor)
-	if i := slices.IndexFunc(d.Tensors, func(t inspect.Tensor) bool { return t.Name == r.Tensor }); i >= 0 {
-		return d.Tensors[i], nil
-	}
-	return nil, errors.Join(fmt.Errorf("show the tensor %q", r.Tensor), err)
 }
