@@ -76,6 +76,7 @@ export function chart(id, height, zoom) {
     const y = (value) => floor - ((value - low) / (high - low)) * (floor - margin.top);
     const path = (points, column) => points.map((point) => `${x(point[0]).toFixed(1)},${y(point[column]).toFixed(1)}`).join(" ");
     marks = marks.filter((mark) => markTones[mark.kind] && mark.step >= from && mark.step <= to);
+    const saves = new Set(new Map(marks.filter((mark) => mark.kind === "checkpoint").map((mark) => [Math.round(x(mark.step) / 10), mark])).values());
 
     stepAt = (at) => from + Math.min(1, Math.max(0, (at - margin.left) / inner)) * (to - from);
     describe = (at) => {
@@ -93,7 +94,7 @@ export function chart(id, height, zoom) {
         svg("polygon", { class: "band", points: `${path(points, 1)} ${path(points.toReversed(), 3)}` }),
         svg("polyline", { class: "curve", points: path(points, 2) }),
         points.length <= 40 && points.map((point) => svg("circle", { class: "dot", cx: x(point[0]), cy: y(point[2]), r: 2.5 })))),
-      ...marks.map((mark) => svg("g", { class: `mark ${markTones[mark.kind]}`, "data-kind": mark.kind },
+      ...marks.filter((mark) => mark.kind !== "checkpoint" || saves.has(mark)).map((mark) => svg("g", { class: `mark ${markTones[mark.kind]}`, "data-kind": mark.kind },
         mark.kind === "checkpoint"
           ? svg("path", { d: `M${x(mark.step)},${floor - 7}l4,7h-8z` })
           : [svg("line", { x1: x(mark.step), x2: x(mark.step), y1: margin.top, y2: floor }), svg("path", { d: `M${x(mark.step)},${margin.top}l4,-7h-8z` })])),

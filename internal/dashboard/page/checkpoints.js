@@ -4,7 +4,7 @@ import { bytes, clock, count, number } from "./format.js";
 import { coordinates } from "./mesh.js";
 
 const tones = ["blue", "green", "amber", "violet", "red", "grey"];
-const mostBoxes = 1024;
+const mostBoxes = 64;
 
 export function checkpointBrowser(job, steering) {
   const [list, tensors, drawing] = [["checkpoints", "scroll"], ["tensors", "scroll"], ["placement"]].map(([id, classes]) => el("div", { id, class: classes }));
@@ -85,14 +85,16 @@ export function checkpointBrowser(job, steering) {
 const shapeOf = (shape) => shape.join(" × ") || "scalar";
 
 // drawPlacement shows each box of a tensor with the ranks that held it, in the two dimensions
-// that are cut the most.
-function drawPlacement({ name, shape, sharding, placement = [] }, mesh) {
+// that are cut the most. Of very many it shows the first, enlarged.
+function drawPlacement({ name, shape, sharding, placement: all = [] }, mesh) {
+  const placement = all.slice(0, mostBoxes);
+  const reach = (dim) => (all.length > mostBoxes ? Math.max(...placement.map(({ box }) => box.offset[dim] + box.shape[dim])) : shape[dim]);
   const [width, height, edge] = [560, 270, 18];
   const pieces = (dim) => new Set(placement.map(({ box }) => box.offset[dim])).size;
   const [down, across] = shape.map((_, dim) => dim).sort((a, b) => pieces(b) - pieces(a)).slice(0, 2).sort((a, b) => a - b);
-  const extent = (box, dim, room) => (dim === undefined ? [0, room] : [box.offset[dim], box.shape[dim]].map((n) => (n / shape[dim]) * room));
+  const extent = (box, dim, room) => (dim === undefined ? [0, room] : [box.offset[dim], box.shape[dim]].map((n) => (n / reach(dim)) * room));
   const stacked = sharding.kind === "per-rank";
-  const boxes = placement.slice(0, mostBoxes).map(({ box, ranks }, i) => {
+  const boxes = placement.map(({ box, ranks }, i) => {
     const [x, w] = stacked ? [(i * (width - edge)) / placement.length, (width - edge) / placement.length] : extent(box, across, width - edge);
     const [y, h] = stacked ? [0, height - edge] : extent(box, down, height - edge);
     const holders = `${ranks.length > 1 ? "ranks" : "rank"} ${ranks.slice(0, 6).join(", ")}${ranks.length > 6 ? ` and ${count(ranks.length - 6)} more` : ""}`;
@@ -103,10 +105,10 @@ function drawPlacement({ name, shape, sharding, placement = [] }, mesh) {
       h > 14 && w > 6.5 * holders.length && svg("text", { x: edge + x + w / 2, y: edge + y + h / 2 }, w > 6.5 * (holders + range).length + 20 ? `${holders} · ${range}` : holders));
   });
   const cuts = (sharding.spec ?? []).flatMap((axes, dim) => (axes?.length ? `dimension ${dim} over ${axes.join(" and ")}` : []));
-  const label = (dim) => dim !== undefined && !stacked && `dimension ${dim}: ${count(shape[dim])}`;
+  const label = (dim) => dim !== undefined && !stacked && `dimension ${dim}: ${reach(dim) < shape[dim] ? `the first ${count(reach(dim))} of ` : ""}${count(shape[dim])}`;
   return [
     el("h2", { style: { overflowWrap: "anywhere" } }, name),
-    soft([shapeOf(shape), sharding.kind, ...cuts, placement.length > mostBoxes && `the first ${count(mostBoxes)} of ${count(placement.length)} boxes`].filter(Boolean).join(" · ")),
+    soft([shapeOf(shape), sharding.kind, ...cuts, all.length > mostBoxes && `the first ${count(mostBoxes)} of ${count(all.length)} boxes`].filter(Boolean).join(" · ")),
     svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "the tensor over the mesh" }, boxes,
       svg("text", { x: width / 2, y: 12, "text-anchor": "middle" }, label(across)),
       svg("text", { transform: `translate(11 ${height / 2}) rotate(-90)`, "text-anchor": "middle" }, label(down))),

@@ -1,7 +1,7 @@
 import { el, show, soft } from "./dom.js";
 import { count } from "./format.js";
 
-const slowRatio = 1.5, silentSeconds = 2, labelled = 32, drawn = 4096;
+const slowRatio = 1.5, silentSeconds = 2, labelled = 32, drawn = 384;
 
 const parseMesh = (text) => (text ? text.split(",").map((axis) => axis.split("=")).map(([name, size]) => ({ name, size: Number(size) })) : []);
 
@@ -38,7 +38,8 @@ export function drawMesh(node, job, { start, pace = [] }, chosen, choose) {
   const dense = size > labelled, inner = size / (axes[0]?.size ?? 1), most = dense ? 32 : 4;
 
   const ranks = Array.from({ length: size }, (_, rank) => [rank, ...health(job, workers.get(rank)?.host, pace[rank], usual)]);
-  const cells = (size > drawn ? ranks.filter(([, tone]) => tone !== "green").slice(0, drawn) : ranks).map(([rank, tone, word]) => {
+  const troubled = ["red", "amber"].flatMap((tone) => ranks.filter((rank) => rank[1] === tone));
+  const cells = (size > drawn ? [...new Set([...troubled, ...ranks])].slice(0, drawn) : ranks).map(([rank, tone, word]) => {
     const worker = workers.get(rank);
     return el("button", {
       class: `rank ${tone} ${rank === chosen ? "chosen" : ""}`, onclick: () => choose(rank),
@@ -51,6 +52,7 @@ export function drawMesh(node, job, { start, pace = [] }, chosen, choose) {
     soft([
       axes.map((axis) => `${axis.name} ${axis.size}`).join(" × "),
       job.host_count && `${count(job.host_count)} ${job.host_count > 1 ? "hosts" : "host"}`,
-      size > drawn && "healthy ranks are left out",
+      dense && troubled.length > 0 && `${count(troubled.length)} in trouble`,
+      size > drawn && `${drawn} of ${count(size)} ranks, any in trouble first`,
     ].filter(Boolean).join(" · ")));
 }
