@@ -3,7 +3,7 @@ package elem
 import "golang.org/x/sys/cpu"
 
 func init() {
-	if !cpu.X86.HasAVX2 || !cpu.X86.HasFMA { // every processor with both has F16C too
+	if !cpu.X86.HasAVX2 {
 		return
 	}
 	combiners[Float32][Sum], combiners[Float32][Min], combiners[Float32][Max] = sumFloat32, minFloat32, maxFloat32
@@ -11,8 +11,6 @@ func init() {
 	combiners[Int32][Sum], combiners[Int32][Min], combiners[Int32][Max] = sumInt32, minInt32, maxInt32
 	combiners[Int64][Sum], combiners[Int64][Min], combiners[Int64][Max] = sumInt64, minInt64, maxInt64
 	combiners[Uint8][Sum], combiners[Uint8][Min], combiners[Uint8][Max] = sumUint8, minUint8, maxUint8
-	wideners[BFloat16], narrowers[BFloat16] = fromBFloat16, toBFloat16
-	wideners[Float16], narrowers[Float16] = fromFloat16, toFloat16
 	floatDivider = divideFloat32
 }
 
@@ -31,10 +29,5 @@ func maxInt64(dst, a, b *byte, n int)
 func sumUint8(dst, a, b *byte, n int)
 func minUint8(dst, a, b *byte, n int)
 func maxUint8(dst, a, b *byte, n int)
-
-func fromBFloat16(dst, src *byte, n int)
-func toBFloat16(dst, src *byte, n int)
-func fromFloat16(dst, src *byte, n int)
-func toFloat16(dst, src *byte, n int)
 
 func divideFloat32(x *byte, n int, by float32)

@@ -28,38 +28,6 @@ loop:                      \
 // PICK takes Y1 where x > y.
 #define PICK(x, y) VPCMPGTQ y, x, Y2; VBLENDVPD Y2, Y1, Y0, Y0;
 
-// CONVERT is a whole function, whose step converts the eight elements from AX on.
-#define CONVERT(step) \
-	MOVQ dst+0(FP), DI \
-	MOVQ src+8(FP), SI \
-	MOVQ n+16(FP), CX  \
-	XORQ AX, AX        \
-loop:                  \
-	step               \
-	ADDQ $8, AX        \
-	CMPQ AX, CX        \
-	JLT  loop          \
-	VZEROUPPER         \
-	RET
-
-#define FROM_FLOAT16 VCVTPH2PS (SI)(AX*2), Y0; VMOVDQU Y0, (DI)(AX*4);
-#define TO_FLOAT16 VMOVDQU (SI)(AX*4), Y0; VCVTPS2PH $0, Y0, (DI)(AX*2);
-#define FROM_BFLOAT16 VPMOVZXWD (SI)(AX*2), Y0; VPSLLD $16, Y0, Y0; VMOVDQU Y0, (DI)(AX*4);
-
-// Adding 0x7fff and the lowest bit kept rounds to nearest even. A NaN becomes all ones.
-#define TO_BFLOAT16 \
-	VMOVDQU      (SI)(AX*4), Y0 \
-	VCMPPS       $3, Y0, Y0, Y2 \
-	VPSRLD       $16, Y0, Y1    \
-	VPAND        Y4, Y1, Y1     \
-	VPADDD       Y5, Y0, Y0     \
-	VPADDD       Y1, Y0, Y0     \
-	VPOR         Y2, Y0, Y0     \
-	VPSRLD       $16, Y0, Y0    \
-	VEXTRACTI128 $1, Y0, X1     \
-	VPACKUSDW    X1, X0, X0     \
-	VMOVDQU      X0, (DI)(AX*2);
-
 TEXT ·sumFloat32(SB), NOSPLIT, $0-32
 	COMBINE(PLAIN(VADDPS))
 
@@ -104,21 +72,6 @@ TEXT ·minUint8(SB), NOSPLIT, $0-32
 
 TEXT ·maxUint8(SB), NOSPLIT, $0-32
 	COMBINE(PLAIN(VPMAXUB))
-
-TEXT ·fromFloat16(SB), NOSPLIT, $0-24
-	CONVERT(FROM_FLOAT16)
-
-TEXT ·toFloat16(SB), NOSPLIT, $0-24
-	CONVERT(TO_FLOAT16)
-
-TEXT ·fromBFloat16(SB), NOSPLIT, $0-24
-	CONVERT(FROM_BFLOAT16)
-
-TEXT ·toBFloat16(SB), NOSPLIT, $0-24
-	VPCMPEQD Y5, Y5, Y5
-	VPSRLD   $31, Y5, Y4 // 1
-	VPSRLD   $17, Y5, Y5 // 0x7fff
-	CONVERT(TO_BFLOAT16)
 
 TEXT ·divideFloat32(SB), NOSPLIT, $0-20
 	MOVQ         x+0(FP), DI

@@ -77,9 +77,9 @@ func (f *Folder) sumFloats(op Op, dst []byte, srcs [][]byte) {
 func accumulator(t Type, op Op) (wide Type, widen, narrow func(dst, src []byte)) {
 	switch {
 	case t == BFloat16:
-		return Float32, widenBFloat16, narrowBFloat16
+		return Float32, half.WidenBFloat16, half.NarrowBFloat16
 	case t == Float16:
-		return Float32, widenFloat16, narrowFloat16
+		return Float32, half.WidenFloat16, half.NarrowFloat16
 	case t == Int32 && op == Mean:
 		return Int64, convert[int64, int32], convert[int32, int64]
 	case t == Uint8 && op == Mean:
@@ -99,12 +99,11 @@ func convert[To, From number](dst, src []byte) {
 	}
 }
 
-// A kernel works on whole vectors. Its operands have n bytes, or n elements if their types differ.
-// The tables are empty where the processor has no kernels, and plain Go does what the kernels leave.
+// A kernel works on n bytes, which are whole vectors. Plain Go does the rest, and everything where the
+// processor has no kernels.
 var (
-	combiners           [len(types)][Max + 1]func(dst, a, b *byte, n int)
-	wideners, narrowers [len(types)]func(dst, src *byte, n int)
-	floatDivider        func(x *byte, n int, by float32)
+	combiners    [len(types)][Max + 1]func(dst, a, b *byte, n int)
+	floatDivider func(x *byte, n int, by float32)
 )
 
 const vectorBytes = 32
@@ -172,31 +171,3 @@ func divideAs[T number](x []byte, count int) {
 		values[i] /= T(count)
 	}
 }
-
-// converted runs a kernel over the whole vectors among n elements, and returns how many it did.
-func converted(kernel func(dst, src *byte, n int), dst, src []byte, n int) int {
-	if n &^= vectorBytes/4 - 1; kernel == nil || n == 0 {
-		return 0
-	}
-	kernel(&dst[0], &src[0], n)
-	return n
-}
-
-func widenHalves(t Type, dst, src []byte, one func(uint16) float32) {
-	out, in := shm.Slice[float32](dst), shm.Slice[uint16](src)
-	for i := converted(wideners[t], dst, src, len(in)); i < len(in); i++ {
-		out[i] = one(in[i])
-	}
-}
-
-func narrowHalves(t Type, dst, src []byte, one func(float32) uint16) {
-	out, in := shm.Slice[uint16](dst), shm.Slice[float32](src)
-	for i := converted(narrowers[t], dst, src, len(in)); i < len(in); i++ {
-		out[i] = one(in[i])
-	}
-}
-
-func widenBFloat16(dst, src []byte)  { widenHalves(BFloat16, dst, src, half.FromBFloat16) }
-func widenFloat16(dst, src []byte)   { widenHalves(Float16, dst, src, half.FromFloat16) }
-func narrowBFloat16(dst, src []byte) { narrowHalves(BFloat16, dst, src, half.ToBFloat16) }
-func narrowFloat16(dst, src []byte)  { narrowHalves(Float16, dst, src, half.ToFloat16) }
