@@ -6,6 +6,7 @@ import (
 	"net"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -55,6 +56,23 @@ func TestPreemptionSurvivesFailovers(t *testing.T) {
 	}
 }
 
+// A host at rest has its connections ready for a failover.
+func TestHostsConnectToEveryNodeAhead(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 3)
+	var dialled sync.Map
+	options := c.clientOptions("host")
+	options.Dial = func(ctx context.Context, address string) (net.Conn, error) {
+		dialled.Store(address, true)
+		return c.dialer("host")(ctx, address)
+	}
+	options.Addresses = append([]string{c.leader()}, c.peers...)
+	startJob(t, func() *coordinator.Client { return connect(t, options) }, 1, coordinator.JoinOptions{})
+	for _, peer := range c.peers {
+		eventually(t, "a connection to "+peer, func() bool { _, ok := dialled.Load(peer); return ok })
+	}
+}
+
 func TestWithoutQuorumLeasesLastAndCommitsWait(t *testing.T) {
 	t.Parallel()
 	const lease = 2 * time.Second
@@ -75,6 +93,30 @@ func TestWithoutQuorumLeasesLastAndCommitsWait(t *testing.T) {
 	c.start(followers...)
 	check(<-committed)
 	h.commit(ctx, 3, nil) // still in the first generation
+}
+
+func TestALastNodeDoesNotLingerForEver(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, 2)
+	ctx, h := t.Context(), startJob(t, c.client, 1, coordinator.JoinOptions{})[0]
+	check(h.Notice(ctx, preemption.Notice{Source: "SIGTERM"}))
+	h.client.Close()
+	var last string
+	eventually(t, "a node to have the notice in a snapshot", func() bool {
+		check(c.client().Snapshot(ctx))
+		last = c.leader()
+		return len(must(filepath.Glob(filepath.Join(c.dir, last, "snapshots", "*[0-9]")))) > 0
+	})
+	c.stop(c.peers...)
+	options := c.options(last)
+	options.ElectionTimeout = 10 * time.Millisecond
+	c.nodes[last] = must(server.Start(options))
+	ended, cancel := context.WithCancel(ctx)
+	cancel()
+	wantError(t, c.nodes[last].Linger(ended), "hosts of job job")
+	ctx, cancel = context.WithTimeout(ctx, patience)
+	defer cancel()
+	check(c.nodes[last].Linger(ctx))
 }
 
 func TestMembersChange(t *testing.T) {

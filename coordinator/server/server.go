@@ -110,40 +110,6 @@ func (s *Server) LocalAddress() string { return s.local }
 // Context ends when the node is closed or cannot go on, with the reason as its cause.
 func (s *Server) Context() context.Context { return s.ctx }
 
-// Linger waits until no job is serving a notice, and the hosts of all ended jobs have left or lost
-// their leases. Call it before Close, so that no save loses its coordinator and no host misses the end.
-func (s *Server) Linger(ctx context.Context) error {
-	for {
-		var jobs []string
-		s.fsm.read(func(m *state.Machine) { jobs = m.Unsettled() })
-		if len(jobs) == 0 {
-			return nil
-		}
-		select {
-		case <-time.After(5 * time.Millisecond):
-		case <-s.ctx.Done():
-			return context.Cause(s.ctx)
-		case <-ctx.Done():
-			return fmt.Errorf("wait for the hosts of job %s to stop: %w", wire.List(jobs), context.Cause(ctx))
-		}
-	}
-}
-
-// Drain readies a node that has been told to stop. Its jobs may have been signalled at the same moment,
-// so if any is running it allows wait for their notices to arrive. Then it lingers, and hands over the lead.
-func (s *Server) Drain(ctx context.Context, wait time.Duration) error {
-	running := 0
-	if s.fsm.read(func(m *state.Machine) { running = m.Running() }); running > 0 {
-		wire.Sleep(ctx, wait)
-	}
-	err := s.Linger(ctx)
-	if s.raft.State() == raft.Leader {
-		wire.Sleep(ctx, 200*time.Millisecond)       // for the followers, which may be draining too, to learn of the last commits
-		_ = await(ctx, s.raft.LeadershipTransfer()) // if it fails, the others hold an election
-	}
-	return err
-}
-
 // ErrClosed is the cause of Context after Close.
 var ErrClosed = errors.New("the coordinator is closed")
 
