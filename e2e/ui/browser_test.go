@@ -17,21 +17,16 @@ import (
 	"github.com/chromedp/cdproto/runtime"
 	"github.com/chromedp/chromedp"
 
-	"github.com/waypost/waypost/checkpoint"
-	"github.com/waypost/waypost/checkpoint/tensor"
-	"github.com/waypost/waypost/internal/history"
 	"github.com/waypost/waypost/internal/jobtest"
-	"github.com/waypost/waypost/sharding"
-	"github.com/waypost/waypost/storage"
 )
 
 // A browser is a tab of the Chromium on the PATH. An exception in a page fails the test.
 type browser struct {
-	t   *testing.T
+	t   testing.TB
 	ctx context.Context
 }
 
-func newBrowser(t *testing.T) browser {
+func newBrowser(t testing.TB) browser {
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.DisableGPU, chromedp.WindowSize(1280, 1000), chromedp.WSURLReadTimeout(jobtest.Patience),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-background-networking", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
@@ -71,8 +66,10 @@ func (b browser) await(selector, text string, script ...string) {
 		if (e) { %s }
 		return !!e;
 	})(%s)`, strings.Join(script, ";"), arguments)
-	for deadline, found := time.Now().Add(jobtest.Patience), false; !found; time.Sleep(20 * time.Millisecond) {
-		if b.run(chromedp.Evaluate(expression, &found)); !found && time.Now().After(deadline) {
+	for deadline, found := time.Now().Add(jobtest.Patience), false; ; time.Sleep(10 * time.Millisecond) {
+		if b.run(chromedp.Evaluate(expression, &found)); found {
+			return
+		} else if time.Now().After(deadline) {
 			var page string
 			b.run(chromedp.Evaluate("document.body.innerText", &page))
 			b.t.Fatalf("no %s with %q in:\n%s", selector, text, page)
@@ -167,38 +164,13 @@ func TestTheClusterPageShowsNamesAsText(t *testing.T) {
 }
 
 func TestALongRunWithManyTensors(t *testing.T) {
-	ctx, out := t.Context(), jobtest.Out(t)
-	ranks := checkpoint.Ranks{}
-	for rank := range 2 {
-		state := map[string]any{}
-		for i := range 10_000 {
-			state[fmt.Sprint(hostile, i)] = tensor.Of([]float32{1, 2}, 2, 2).With(sharding.Shard(1, "tensor"))
-		}
-		ranks[rank] = state
-	}
-	manager, err := checkpoint.NewManager(ctx, out, checkpoint.Options{Mesh: sharding.Mesh{{Name: "tensor", Size: 2}}})
-	check(t, err)
-	_, err = manager.Save(ctx, 100_000, ranks, checkpoint.SaveOptions{})
-	check(t, err)
-	check(t, manager.Close())
-	store, err := storage.Open(ctx, out)
-	check(t, err)
-	defer store.Close()
-	writer := history.NewWriter()
-	for step := range int64(100_000) {
-		p := history.NewPoint(step+1, float64(step))
-		p.Values = [...]float32{1000/float32(step+200) + float32(step%7)/10, p.Values[history.ValidationLoss], 1, 1, 1000}
-		writer.Add(p)
-	}
-	check(t, writer.Flush(ctx, store))
-
+	out := jobtest.Out(t)
+	run{checkpoints: 1, tensors: 10_000, ranks: 2, steps: 100_000}.write(t, out)
 	b, link := newBrowser(t), serve(t, out)
-	began := time.Now()
 	b.open(link)
 	b.await("#step", "100,000")
 	b.await("#shown", "of 10,000")
 	b.await("#placement .box", "rank 1")
-	t.Logf("the page was complete after %v", time.Since(began))
 	b.await("#filter", "", `e.value = ">9999"`, `e.dispatchEvent(new Event("input"))`)
 	b.await("#shown", "1–1 of 1")
 	b.click("#tensors tr[tabindex]", hostile+"9999")

@@ -57,10 +57,21 @@ func get(t testing.TB, link string, headers ...string) string {
 // root returns a link without its token.
 func root(link string) string { return link[:strings.LastIndex(link[:len(link)-1], "/")+1] }
 
+// historyOf polls as the page does, since the server waits only briefly for a job's host.
 func historyOf(t testing.TB, link, job string) history.View {
 	t.Helper()
-	var reply struct{ History history.View }
-	check(t, json.Unmarshal([]byte(get(t, link+"api/job?"+url.Values{"job": {job}, "q": {`{"buckets":2000}`}}.Encode())), &reply))
+	var reply struct {
+		History history.View
+		Problem string
+	}
+	jobtest.Eventually(t, "the history is served", func() bool {
+		reply.Problem = ""
+		check(t, json.Unmarshal([]byte(get(t, link+"api/job?"+url.Values{"job": {job}, "q": {`{"buckets":2000}`}}.Encode())), &reply))
+		return !strings.Contains(reply.Problem, "no answer within")
+	})
+	if reply.Problem != "" {
+		t.Fatal(reply.Problem)
+	}
 	return reply.History
 }
 
@@ -71,19 +82,21 @@ func serve(t testing.TB, args ...string) string {
 
 // A cluster is three nodes in one process.
 type cluster struct {
-	link, secret string
-	flags        []string // for its clients
+	nodes                   *jobtest.Job
+	link, secret, addresses string
+	flags                   []string // for its clients
 }
 
-func startCluster(t testing.TB, args ...string) cluster {
-	dir := t.TempDir()
-	nodes := jobtest.Start(t, append([]string{"coordinator", "local", "--dir", dir, "--port", "0"}, args...)...)
+func startCluster(t testing.TB) cluster { return startClusterAt(t, t.TempDir(), "0") }
+
+func startClusterAt(t testing.TB, dir, port string) cluster {
+	nodes := jobtest.Start(t, "coordinator", "local", "--dir", dir, "--port", port)
 	after := func(text string) string {
 		_, rest, _ := strings.Cut(nodes.Await("", func(e observe.Event) bool { return strings.Contains(e.Line, text) }).Line, text)
 		return rest
 	}
-	c := cluster{secret: filepath.Join(dir, "secret")}
-	c.flags = []string{"--coordinator=" + after("--coordinator "), "--secret-file=" + c.secret}
+	c := cluster{nodes: nodes, secret: filepath.Join(dir, "secret"), addresses: after("--coordinator ")}
+	c.flags = []string{"--coordinator=" + c.addresses, "--secret-file=" + c.secret}
 	c.link = after("dashboard: ")
 	return c
 }
