@@ -5,16 +5,18 @@ package collectives_test
 import (
 	"cmp"
 	"testing"
+	"time"
 
 	"github.com/waypost/waypost/collectives"
 )
 
 func TestCallsAllocateNothing(t *testing.T) {
-	const runs = 30
+	const runs = 100
 	for _, placement := range []string{"aaa", "aab", "abb"} {
 		configs := configure(t, placement, 1<<20)
 		for rank := range configs {
 			configs[rank].Unencrypted = placement == "aab"
+			configs[rank].Silence, configs[rank].Timeout = time.Hour, time.Hour // a heartbeat allocates
 		}
 		succeed(t, join(t, configs), func(rank int, comm *collectives.Comm) (err error) {
 			g, buf := comm.World(), must(collectives.Alloc[float32](comm, 60_000))

@@ -95,7 +95,6 @@ func TestStrayConnectionsDisturbNothing(t *testing.T) {
 func TestJoinTimeoutListsTheMissing(t *testing.T) {
 	configs := configure(t, "abab", 0)
 	configs[1].JoinTimeout = 50 * time.Millisecond
-	configs[0].Listener.Close()
 	_, err := collectives.Join(t.Context(), configs[1])
 	wantFailure(t, err, collectives.Timeout, []int{0, 2, 3}, "ranks 0, 2, 3 had not joined")
 }

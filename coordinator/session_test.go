@@ -150,11 +150,13 @@ func TestWaitNamesTheAbsent(t *testing.T) {
 		return errors.Is(err, context.DeadlineExceeded) && strings.Contains(err.Error(), "from host 2 (h2)")
 	})
 
-	go func() { check(hosts[2].g.Fail(t.Context(), errors.New("rank 5 died"))) }()
+	failed := make(chan error)
+	go func() { failed <- hosts[2].g.Fail(t.Context(), errors.New("rank 5 died")) }()
 	_, err := hosts[0].g.Exchange(t.Context(), "never", nil)
 	if wantError(t, err, "host h2: rank 5 died"); !errors.Is(err, coordinator.ErrGenerationEnded) {
 		t.Error(err)
 	}
+	check(<-failed)
 	hosts[2].await(func(v coordinator.View) bool { return v.Generation == nil })
 }
 

@@ -73,8 +73,13 @@ func TestAClusterShowsItsJobs(t *testing.T) {
 	check(t, err)
 	bearer := []string{"Authorization", "Bearer " + strings.TrimSpace(string(token))}
 	for server, name := range map[string]string{link: "waypost_checkpoint_step", c.link: "waypost_job_checkpoint_step"} {
+		var text string
+		jobtest.Eventually(t, "a scrape falls outside an election", func() bool {
+			text = get(t, root(server)+"metrics", bearer...)
+			return server == link || strings.Contains(text, "waypost_job_state")
+		})
 		parser := expfmt.NewTextParser(model.LegacyValidation)
-		families, err := parser.TextToMetricFamilies(strings.NewReader(get(t, root(server)+"metrics", bearer...)))
+		families, err := parser.TextToMetricFamilies(strings.NewReader(text))
 		check(t, err)
 		if metrics := families[name].GetMetric(); len(metrics) != 1 || metrics[0].Gauge.GetValue() < 12 || metrics[0].Label[0].GetValue() != hostile {
 			t.Errorf("%s is %v", name, metrics)

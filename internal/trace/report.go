@@ -56,8 +56,8 @@ type Finding struct {
 	Message string `json:"message"`
 }
 
-// Kinds lists the keys of Shares, in the order of a step.
-func Kinds() []Kind {
+// kindsInOrder lists the keys of Shares, in the order of a step.
+func kindsInOrder() []Kind {
 	return []Kind{Data, Forward, Backward, Collective, Waiting, Optimizer, Checkpoint, Validation, Other}
 }
 
@@ -77,7 +77,7 @@ func (c *Capture) Report() Report {
 			}
 		}
 		shares := map[string]float64{}
-		for _, kind := range Kinds() {
+		for _, kind := range kindsInOrder() {
 			shares[kind.String()] = float64(spent[kind]) / float64(r.length())
 			report.Shares[kind.String()] += shares[kind.String()] / ranks
 		}

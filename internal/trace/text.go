@@ -19,7 +19,7 @@ func (r Report) String() string {
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', tabwriter.AlignRight)
 	row := func(first any, cell func(Kind) string) {
 		fmt.Fprint(table, first, "\t")
-		for _, kind := range Kinds() {
+		for _, kind := range kindsInOrder() {
 			if kind != Validation || r.Shares[kind.String()] > 0 {
 				fmt.Fprint(table, cell(kind), "\t")
 			}

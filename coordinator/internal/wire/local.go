@@ -14,9 +14,9 @@ import (
 	"github.com/waypost/waypost/internal/usersock"
 )
 
-// ScopeEnv names the variable that keeps groups of one user's embedded coordinators apart:
+// scopeEnv names the variable that keeps groups of one user's embedded coordinators apart:
 // a process finds only those started with the same value.
-const ScopeEnv = "WAYPOST_SCOPE"
+const scopeEnv = "WAYPOST_SCOPE"
 
 // IsLocal reports whether address is a unix socket.
 func IsLocal(address string) bool {
@@ -25,7 +25,7 @@ func IsLocal(address string) bool {
 
 // localPrefix starts the name of each socket of this user and scope.
 func localPrefix() string {
-	scope := sha256.Sum256([]byte(os.Getenv(ScopeEnv)))
+	scope := sha256.Sum256([]byte(os.Getenv(scopeEnv)))
 	return fmt.Sprintf("%swaypost-%d-%x-", usersock.Dir(), os.Geteuid(), scope[:4])
 }
 

@@ -85,8 +85,8 @@ func localCommand() *cobra.Command {
 		Example: "  waypost coordinator local --dir cluster",
 		Args:    ui.Args(),
 	}
-	dir := cmd.Flags().String("dir", "waypost-cluster", "the folder for the nodes' data and a new secret")
-	port := cmd.Flags().Int("port", 7070, "the first of three ports on 127.0.0.1; 0 for any")
+	dir := cmd.Flags().String("dir", "waypost-cluster", "keep the nodes' data and a new secret in `DIR`")
+	port := cmd.Flags().Int("port", 7070, "listen on 127.0.0.1 at `PORT` and the next two; 0 for any")
 	serving := addServeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *port < 0 || *port > 65533 {
