@@ -8,6 +8,8 @@ import (
 	"sync"
 	"syscall"
 	"unsafe"
+
+	"github.com/waypost/waypost/internal/hostmem"
 )
 
 // Alignment is the unit of direct I/O, in memory and in the file.
@@ -29,7 +31,26 @@ func misalignment(p []byte) int {
 	return int(uintptr(unsafe.Pointer(unsafe.SliceData(p))) % Alignment)
 }
 
-var stages = sync.Pool{New: func() any { return (*[stageSize]byte)(AlignedBuffer(stageSize)) }}
+// stages keeps buffers between files. On huge pages, a direct write of one is a single piece to the
+// device, and about a tenth faster.
+var stages = make(chan []byte, 8)
+
+func newStage() ([]byte, error) {
+	select {
+	case stage := <-stages:
+		return stage, nil
+	default:
+		return hostmem.Map(stageSize)
+	}
+}
+
+func freeStage(stage []byte) {
+	select {
+	case stages <- stage[:stageSize]:
+	default:
+		hostmem.Unmap(stage[:stageSize])
+	}
+}
 
 // localWriter writes whole blocks directly, from the caller's memory where it is aligned and
 // otherwise from one buffer while the other fills. The head and the last partial block go through
@@ -54,12 +75,17 @@ func (s *local) Create(ctx context.Context, name string, layout Layout) (_ Write
 	if err != nil {
 		return nil, err
 	}
-	file, err := s.create(ctx, path)
+	stage, err := newStage()
 	if err != nil {
 		return nil, err
 	}
+	file, err := s.create(ctx, path)
+	if err != nil {
+		freeStage(stage)
+		return nil, err
+	}
 	w := &localWriter{file: file, layout: layout, offset: int64(layout.Head &^ (Alignment - 1))}
-	w.stage = stages.Get().(*[stageSize]byte)[:layout.Head%Alignment]
+	w.stage = stage[:layout.Head%Alignment]
 	clear(w.stage)
 	return w, nil
 }
@@ -124,7 +150,9 @@ func (w *localWriter) flush() error {
 		return nil
 	}
 	if w.spare == nil {
-		w.spare = stages.Get().(*[stageSize]byte)[:]
+		if w.spare, w.failure = newStage(); w.failure != nil {
+			return w.failure
+		}
 	}
 	blocks, offset := w.stage, w.offset
 	w.stage, w.spare, w.offset = w.spare[:0], blocks, offset+int64(len(blocks))
@@ -210,7 +238,7 @@ func (w *localWriter) release() {
 	w.flight.Wait()
 	for _, buffer := range [][]byte{w.stage, w.spare} {
 		if buffer != nil {
-			stages.Put((*[stageSize]byte)(buffer[:stageSize]))
+			freeStage(buffer)
 		}
 	}
 	w.stage, w.spare, w.closed = nil, nil, true

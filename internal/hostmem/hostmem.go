@@ -1,4 +1,4 @@
-// Package hostmem says how much memory there is.
+// Package hostmem says how much memory there is, and maps large buffers.
 package hostmem
 
 import "github.com/KimMachineGun/automemlimit/memlimit"

@@ -14,8 +14,8 @@ type pool struct {
 
 // Each holds a batch of stored blocks and, after them, one decompressed block.
 var (
-	largeBuffers = pool{size: chunkSize + BlockSize}
-	smallBuffers = pool{size: 3 * BlockSize}
+	largeBuffers = pool{size: chunkSize + blockSize}
+	smallBuffers = pool{size: 3 * blockSize}
 )
 
 func (p *pool) borrow() *[]byte {

@@ -83,7 +83,7 @@ func decode(url string, head []byte) (f *File, blocks int, err error) {
 
 func (f *File) decodeBlocks(blocks int, compressed bool) (err error) {
 	f.checksums, err = hex.DecodeString(f.Metadata[checksumsKey])
-	if err != nil || len(f.checksums) != blocks*checksumSize || f.Metadata[blockSizeKey] != strconv.Itoa(BlockSize) {
+	if err != nil || len(f.checksums) != blocks*checksumSize || f.Metadata[blockSizeKey] != strconv.Itoa(blockSize) {
 		return errors.New("its header lacks a checksum for each block")
 	}
 	if !compressed {
@@ -95,7 +95,7 @@ func (f *File) decodeBlocks(blocks int, compressed bool) (err error) {
 	f.offsets = make([]int, blocks+1)
 	for i := range blocks {
 		size := int(binary.BigEndian.Uint32(f.packed[i*packedSize:]))
-		if size > floatzip.Bound(BlockSize) {
+		if size > floatzip.Bound(blockSize) {
 			return fmt.Errorf("block %d is too long", i)
 		}
 		f.offsets[i+1] = f.offsets[i] + size

@@ -45,9 +45,9 @@ func (f *File) Blocks(targets []Target) ([]Block, error) {
 			low, high = min(low, start), max(high, end)
 		}
 		wanted := scatters[first:next]
-		for start := low / BlockSize * BlockSize; start < high; start += BlockSize {
+		for start := low / blockSize * blockSize; start < high; start += blockSize {
 			for i := range wanted {
-				if wanted[i].touches(start, start+BlockSize) {
+				if wanted[i].touches(start, start+blockSize) {
 					blocks = append(blocks, Block{entry, start, wanted})
 					break
 				}
@@ -61,7 +61,7 @@ func (f *File) Blocks(targets []Target) ([]Block, error) {
 func (f *File) AllBlocks() []Block {
 	var blocks []Block
 	for i, e := range f.Entries {
-		for start := 0; start < e.End-e.Begin; start += BlockSize {
+		for start := 0; start < e.End-e.Begin; start += blockSize {
 			blocks = append(blocks, Block{entry: i, start: start})
 		}
 	}
@@ -72,7 +72,7 @@ func (f *File) AllBlocks() []Block {
 // that is what one request can fetch.
 func (f *File) Task(blocks []Block, remote bool) int {
 	n := 0
-	for bytes := 0; n < len(blocks) && bytes+BlockSize <= chunkSize; n++ {
+	for bytes := 0; n < len(blocks) && bytes+blockSize <= chunkSize; n++ {
 		if remote && n > 0 && f.number(blocks[n]) != f.number(blocks[n-1])+1 {
 			break
 		}
@@ -81,10 +81,10 @@ func (f *File) Task(blocks []Block, remote bool) int {
 	return n
 }
 
-func (f *File) number(b Block) int { return f.firstBlock[b.entry] + b.start/BlockSize }
+func (f *File) number(b Block) int { return f.firstBlock[b.entry] + b.start/blockSize }
 
 func (f *File) size(b Block) int {
-	return min(BlockSize, f.Entries[b.entry].End-f.Entries[b.entry].Begin-b.start)
+	return min(blockSize, f.Entries[b.entry].End-f.Entries[b.entry].Begin-b.start)
 }
 
 // stored returns where b lies in the file.
@@ -120,17 +120,17 @@ func (f *File) Size(blocks []Block) (bytes int) {
 // Read reads blocks, checks them and copies them to their targets. Neighbours are read together: a
 // block's worth from the page cache, so that it stays in the core's, and many from a disk or a bucket.
 func (f *File) Read(r storage.Reader, blocks []Block, access Access, progress func(bytes int64)) error {
-	size, window, direct := f.Size(blocks), BlockSize, io.ReaderAt(nil)
-	if access == Remote && size > BlockSize {
+	size, window, direct := f.Size(blocks), blockSize, io.ReaderAt(nil)
+	if access == Remote && size > blockSize {
 		window = chunkSize
-	} else if access == Once && size >= 2*BlockSize {
+	} else if access == Once && size >= 2*blockSize {
 		start, _ := f.stored(blocks[0])
 		if direct = storage.Direct(r, int64(start), size); direct != nil {
 			window = directWindow
 		}
 	}
 	buffers := &smallBuffers
-	if window > BlockSize {
+	if window > blockSize {
 		buffers = &largeBuffers
 	}
 	borrowed := buffers.borrow()
@@ -147,7 +147,7 @@ func (f *File) Read(r storage.Reader, blocks []Block, access Access, progress fu
 			end, bytes = to, bytes+f.size(blocks[n])
 		}
 		batch, filled, err := buffer[:end-start], -1, error(nil)
-		if direct != nil && bytes >= BlockSize {
+		if direct != nil && bytes >= blockSize {
 			batch, err = readAligned(direct, f.URL, buffer, start, end)
 		} else {
 			if n == 1 && f.offsets == nil {
@@ -156,7 +156,7 @@ func (f *File) Read(r storage.Reader, blocks []Block, access Access, progress fu
 			err = readAt(r, f.URL, batch, start)
 		}
 		if err == nil {
-			err = f.deliver(blocks[:n], batch, buffer[len(buffer)-BlockSize:], filled)
+			err = f.deliver(blocks[:n], batch, buffer[len(buffer)-blockSize:], filled)
 		}
 		if err != nil {
 			return err

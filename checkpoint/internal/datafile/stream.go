@@ -8,7 +8,7 @@ import (
 )
 
 // readAhead is how many windows of a file are taken from their sources at once.
-const readAhead = 3
+const readAhead = 2
 
 // A chunk is up to chunkSize bytes of an item.
 type chunk struct {

@@ -21,9 +21,9 @@ import (
 	"github.com/waypost/waypost/storage"
 )
 
-// BlockSize is the unit of checksums and compression. Blocks count from each tensor's start, and
+// blockSize is the unit of checksums and compression. Blocks count from each tensor's start, and
 // one fits a core's cache, so that it is checked and copied in one trip from memory.
-const BlockSize = 256 << 10
+const blockSize = 256 << 10
 
 // The file extensions.
 const (
@@ -64,7 +64,7 @@ type Written struct {
 
 // Digest summarises a shard's bytes, as [Write] does.
 func Digest(data []byte) (digest uint64) {
-	for block := range slices.Chunk(data, BlockSize) {
+	for block := range slices.Chunk(data, blockSize) {
 		digest = fold(digest, xxh3.Hash(block))
 	}
 	return digest
@@ -75,7 +75,7 @@ func fold(digest, checksum uint64) uint64 {
 	return digest ^ digest>>32
 }
 
-func blockCount(size int) int { return (size + BlockSize - 1) / BlockSize }
+func blockCount(size int) int { return (size + blockSize - 1) / blockSize }
 
 // Write stores items, in order, as a new file, compressed if name has that extension.
 // After an error the file may or may not exist.
@@ -116,13 +116,13 @@ func blankHeader(items []Item, compress bool) (head []byte, dataSize int, err er
 		blocks += blockCount(items[i].Size())
 	}
 	header.Metadata = map[string]string{
-		blockSizeKey: strconv.Itoa(BlockSize),
+		blockSizeKey: strconv.Itoa(blockSize),
 		checksumsKey: strings.Repeat("00", blocks*checksumSize),
 	}
 	align := 8
 	if compress {
 		header.Metadata[packedKey] = strings.Repeat("00", blocks*packedSize)
-	} else if header.DataSize() >= BlockSize {
+	} else if header.DataSize() >= blockSize {
 		align = storage.Alignment
 	}
 	head, err = header.Encode(align)
@@ -148,7 +148,7 @@ type writer struct {
 // write checks each block and hands it to the store, which copies it while it is in the cache. That
 // beats writing straight from the caller's scattered pages, even where they are aligned.
 func (w *writer) write(dtype tensor.DType, data []byte, digest *uint64) error {
-	for block := range slices.Chunk(data, BlockSize) {
+	for block := range slices.Chunk(data, blockSize) {
 		checksum := xxh3.Hash(block)
 		*digest, w.checksums = fold(*digest, checksum), binary.BigEndian.AppendUint64(w.checksums, checksum)
 		w.finite = w.finite && tensor.Finite(dtype, block)

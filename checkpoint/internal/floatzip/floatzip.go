@@ -22,8 +22,8 @@ import (
 	"github.com/klauspost/compress/huff0"
 )
 
-// ErrCorrupt reports bytes that are not an encoded block of the expected length.
-var ErrCorrupt = errors.New("malformed compressed block")
+// errCorrupt reports bytes that are not an encoded block of the expected length.
+var errCorrupt = errors.New("malformed compressed block")
 
 const (
 	runLength = 1 << 16 // elements; a run stays in the second-level cache
@@ -109,7 +109,7 @@ func looksRandom(plane []byte) bool {
 // detect every corruption: check the bytes with a checksum.
 func Decode(dst, src []byte) error {
 	if len(src) == 0 || !validWidth(int(src[0])) {
-		return fmt.Errorf("%w: no element width", ErrCorrupt)
+		return fmt.Errorf("%w: no element width", errCorrupt)
 	}
 	width, src := int(src[0]), src[1:]
 	s := scratches.Get().(*scratch)
@@ -119,13 +119,13 @@ func Decode(dst, src []byte) error {
 		for plane := range slices.Chunk(run, len(run)/width) {
 			var err error
 			if src, err = s.decodePlane(plane, src); err != nil {
-				return fmt.Errorf("%w: %w", ErrCorrupt, err)
+				return fmt.Errorf("%w: %w", errCorrupt, err)
 			}
 		}
 		join(run, width)
 	}
 	if len(src) != len(dst)-whole {
-		return fmt.Errorf("%w: %d bytes at its end, not %d", ErrCorrupt, len(src), len(dst)-whole)
+		return fmt.Errorf("%w: %d bytes at its end, not %d", errCorrupt, len(src), len(dst)-whole)
 	}
 	copy(dst[whole:], src)
 	return nil

@@ -72,7 +72,7 @@ func roundTrip(data []byte, width int) error {
 	if !bytes.Equal(got, data) {
 		return errors.New("the bytes differ")
 	}
-	if !errors.Is(Decode(got, coded[:len(coded)-1]), ErrCorrupt) || !errors.Is(Decode(got, append(coded, 0)), ErrCorrupt) {
+	if !errors.Is(Decode(got, coded[:len(coded)-1]), errCorrupt) || !errors.Is(Decode(got, append(coded, 0)), errCorrupt) {
 		return errors.New("a block of the wrong length is accepted")
 	}
 	return nil
@@ -104,7 +104,7 @@ func FuzzDecode(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte, size uint16) {
 		guarded := make([]byte, int(size)+64)
-		if err := Decode(guarded[:size], data); err != nil && !errors.Is(err, ErrCorrupt) {
+		if err := Decode(guarded[:size], data); err != nil && !errors.Is(err, errCorrupt) {
 			t.Fatal(err)
 		}
 		if !bytes.Equal(guarded[size:], make([]byte, 64)) {

@@ -12,8 +12,8 @@ import (
 	"unicode/utf8"
 )
 
-// MaxDepth limits the nesting of arrays and objects.
-const MaxDepth = 400
+// maxDepth limits the nesting of arrays and objects.
+const maxDepth = 400
 
 // Scanner reads one JSON document. After the first error every method returns a zero value and
 // every loop ends, so callers check once, with End.
@@ -80,8 +80,8 @@ func (s *Scanner) open(opening, closing byte) bool {
 	if s.take(closing) {
 		return false
 	}
-	if s.depth++; s.depth > MaxDepth {
-		s.Failf("nested more than %d deep", MaxDepth)
+	if s.depth++; s.depth > maxDepth {
+		s.Failf("nested more than %d deep", maxDepth)
 	}
 	return s.err == nil
 }

@@ -17,7 +17,7 @@ func FuzzAgainstEncodingJSON(f *testing.F) {
 		if !utf8.ValidString(text) {
 			return
 		}
-		if json.Valid([]byte(text)) && s.End() != nil && strings.Count(text, "[")+strings.Count(text, "{") <= MaxDepth {
+		if json.Valid([]byte(text)) && s.End() != nil && strings.Count(text, "[")+strings.Count(text, "{") <= maxDepth {
 			t.Fatalf("valid JSON is refused: %v", s.End())
 		}
 		var want string

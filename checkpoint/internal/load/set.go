@@ -100,7 +100,7 @@ func (s *Set) Inconsistent(format string, args ...any) error {
 
 func (s *Set) workers() int {
 	if s.remote {
-		return 16
+		return 12
 	}
 	return min(2*runtime.GOMAXPROCS(0), 12)
 }

@@ -12,7 +12,7 @@ import (
 const (
 	smallBox    = 1 << 20
 	batchSize   = 4 << 20
-	liveBatches = 8
+	liveBatches = 6
 )
 
 // A batch is small boxes whose sources were made in a row.

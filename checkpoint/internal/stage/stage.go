@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"runtime"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/waypost/waypost/checkpoint/internal/parallel"
 	"github.com/waypost/waypost/checkpoint/internal/plan"
+	"github.com/waypost/waypost/internal/hostmem"
 )
 
 // pieceSize is the work that a goroutine takes at a time. It divides what a writer asks of a Source.
@@ -43,17 +42,16 @@ func (b *Buffer) reserve(files []plan.File) (err error) {
 	b.Free()
 	// The slack lets a state grow a little, and costs nothing until it is touched.
 	size += size / 16
-	if b.memory, err = unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE); err != nil {
+	if b.memory, err = hostmem.Map(size); err != nil {
 		return fmt.Errorf("map %d bytes for a copy of the state: %w", size, err)
 	}
-	preferHugePages(b.memory)
 	return nil
 }
 
 // Free returns the memory to the system.
 func (b *Buffer) Free() {
 	if b.settle(); b.memory != nil {
-		_ = unix.Munmap(b.memory) // fails only for memory that is not mapped
+		hostmem.Unmap(b.memory)
 		b.memory = nil
 	}
 }

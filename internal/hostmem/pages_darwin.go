@@ -1,3 +1,3 @@
-package stage
+package hostmem
 
 func preferHugePages([]byte) {}

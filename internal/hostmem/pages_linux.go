@@ -1,4 +1,4 @@
-package stage
+package hostmem
 
 import "golang.org/x/sys/unix"
 
