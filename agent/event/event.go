@@ -214,7 +214,10 @@ func (e Profile) String() string {
 }
 
 func (e End) String() string {
-	line := fmt.Sprintf("%s at step %d", e.Outcome, e.Step)
+	line := e.Outcome
+	if e.Step > 0 { // a script without the client has no steps
+		line += fmt.Sprint(" at step ", e.Step)
+	}
 	if e.Cause != "" {
 		line += " (" + e.Cause + ")"
 	}
