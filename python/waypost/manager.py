@@ -11,9 +11,10 @@ from typing import Any, Literal
 
 from . import _drill, _session
 from ._bind import Match
-from ._connection import SENT, Message, check
+from ._connection import SENT, Message
 from ._containers import uncollected
 from ._encode import FLAVOURS, Snapshot, encode_float
+from ._flights import Flights
 from ._memory import Memory, spare_cores
 from ._saved import Rename
 from ._session import EXIT_PREEMPTED
@@ -82,9 +83,7 @@ class CheckpointManager:
             earlier.close()
         self._id = session.opened = session.opened + 1
         self._staging: Memory | None = None
-        self._saves: list[int] = []  # in flight, as requests
-        self._lent: int | None = None  # the one that reads the staging memory
-        self._failure: Message | None = None  # that has not been raised
+        self._flights = Flights(self._connection, self._id)
         self._continues = start_over  # the output's checkpoints are known to be no obstacle
         self._polled = time.monotonic()
         options = {"out": self.out, "keep": keep, "start_over": bool(start_over), "compress": bool(compress)}
@@ -130,11 +129,7 @@ class CheckpointManager:
                 self.prepare(state_dict)
             return False
         start = time.perf_counter()
-        request = {
-            "manager": self._id,
-            "step": operator.index(step),
-            "reason": due if self._session.reach(step).stop else str(reason or due),
-        }
+        request: Message = {"step": operator.index(step), "reason": due if self._session.reach(step).stop else str(reason or due)}
         self._await_staging()
         self._continues = self._continues or not self.all_steps()
         try:
@@ -144,11 +139,10 @@ class CheckpointManager:
         except Exception as error:
             self._connection.send("save", manager=self._id, step=request["step"], problem=str(error) or type(error).__name__)
             raise
-        self._lent = self._connection.send("save", **request, stall=time.perf_counter() - start)
-        self._saves.append(self._lent)
+        self._flights.start(**request, stall=time.perf_counter() - start)
         if not self._continues:
             self.join()  # it is about to be refused
-        self._await_saves(1)
+        self._flights.wait(1)
         if self._drill and self._drill.finishing:
             self.join()
             sys.exit(0)
@@ -167,7 +161,7 @@ class CheckpointManager:
 
     def join(self) -> None:
         """Waits until all saves are committed, and raises the failure of one that was not."""
-        self._await_saves(0)
+        self._flights.wait(0)
 
     def restore(
         self,
@@ -254,7 +248,7 @@ class CheckpointManager:
             return "interval"
         if not reason and not force:
             # Ranks hear of a failure at different times, so raising it must not keep one from a save that the others make.
-            self._raise_failure()
+            self._flights.raise_failure()
         return reason or ("demand" if force else "")
 
     def _check(self) -> None:
@@ -265,40 +259,10 @@ class CheckpointManager:
         if connection.page[SENT] != connection.received or time.monotonic() - self._polled > 1:
             self._polled = time.monotonic()
             connection.poll()
-        for save in self._saves[:]:
-            while answer := connection.take(save):
-                self._note(answer)
-        if connection.failure:
-            self._saves.clear()
-            self._raise_failure()
-            raise connection.failure.with_traceback(None)
-
-    def _note(self, answer: Message) -> None:
-        if answer["id"] == self._lent:
-            self._lent = None
-        if answer["type"] == "done":
-            self._saves.remove(answer["id"])
-            if "error" in answer:
-                self._failure = self._failure or answer
-
-    def _raise_failure(self) -> None:
-        if self._failure:
-            failure, self._failure = self._failure, None
-            check(failure)
-
-    def _await_saves(self, left: int) -> None:
-        try:
-            while len(self._saves) > left:
-                self._note(self._connection.wait(self._saves[0]))
-        except AgentError:
-            self._saves.clear()
-            raise
-        self._raise_failure()
+        self._flights.update()
 
     def _await_staging(self) -> None:
-        if self._lent is not None:
-            self._connection.send("need", manager=self._id)
-            self._note(self._connection.wait(self._lent))
+        self._flights.await_staging()
         self._check()
 
     @uncollected()
