@@ -133,12 +133,12 @@ func TestBadUsage(t *testing.T) {
 }
 
 func TestTorchrunCommandLines(t *testing.T) {
-	t.Parallel()
 	// This Python's PyTorch sees DEVICES devices.
 	folder := t.TempDir()
 	python := "#!/bin/sh\nif [ $1 = -c ]; then printf ' %s' $DEVICES; else echo $WORLD_SIZE $ROLE_NAME $*; fi\n"
 	jobtest.Write(t, filepath.Join(folder, "python"), python)
 	jobtest.Write(t, filepath.Join(folder, "train.py"), "")
+	t.Parallel() // only now, since a fork while the files are open would make them too busy to run
 	launch := func(variable, line string) *jobtest.Job {
 		cmd := exec.Command("waypost", append([]string{"run", "--json"}, strings.Fields(line)...)...)
 		cmd.Dir, cmd.Env = folder, append(os.Environ(), "PATH="+folder+":"+os.Getenv("PATH"), "PYTHON_EXEC=", variable)

@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -33,7 +34,7 @@ def test_signals_at_random_moments(out: Path) -> None:
         job.wait_for(lambda job=job: job.output.count("ready") == 4)
         for pid in [job.pids()[rank] for rank in victims] or [-job.process.pid]:
             time.sleep(chance.random() / 200)
-            if job.process.poll() is None and Path(f"/proc/{abs(pid)}").exists():
+            with suppress(ProcessLookupError):  # an earlier signal may have stopped it already
                 os.kill(pid, chance.choice([signal.SIGTERM, signal.SIGUSR1, signal.SIGINT]))
         saved.append(stopped_together(out, 4, job.exits(75)))
         assert job.events("preempted")[0]["step"] == saved[-1]

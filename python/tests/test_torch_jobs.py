@@ -41,12 +41,24 @@ def test_each_rank_gets_its_own_buffers_back(out: Path) -> None:
     assert ckpt("ls", out)[0]["bytes"] < 2 * 4000  # the mask, which is equal, is stored once
 
 
+# Runs a script, whose rank 1 is signalled during step 3.
+SIGNALLED = """
+import os, runpy, signal, sys
+from waypost._session import Session
+def reach(session, step, reach=Session.reach):
+    if step == 3 and os.environ["RANK"] == "1":
+        Session.reach = reach
+        os.kill(os.getpid(), signal.SIGTERM)
+    return reach(session, step)
+Session.reach = reach
+sys.argv.pop(0)
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
+
+
 def preempt_and_compare(out: Path, example: str, last: int) -> None:
     command = (EXAMPLES / example, "--steps", last)
-    job = run(out / "stopped", 2, *command)
-    job.reach(3)
-    os.kill(job.pids()[1], signal.SIGTERM)
-    stop = job.exits(75).events("preempted")[0]["step"]
+    stop = run(out / "stopped", 2, "-c", SIGNALLED, *command).exits(75).events("preempted")[0]["step"]
     assert stop < last and steps(out / "stopped")[-1] == stop
     run(out / "stopped", 2, *command).exits(0)
     run(out / "straight", 2, *command).exits(0)
