@@ -10,46 +10,45 @@ from measure import BENCH, Bench, number, ratio, table
 
 CLIENT = BENCH / "client"
 CASES = {"stall": "Stall", "save": "Save", "load": "Load", "reshard": "Resharded load", "load_cold": "Cold load"}
-# DCP and Orbax take minutes over `swarm`, so they are left out there.
-TORCH_CASES = {
+TORCH_COLUMNS = {"stall": "First stall", "stall_cached": "Later stall"} | {case: name for case, name in CASES.items() if case != "stall"}
+# DCP and Orbax are left out of `swarm`: a round on a tenth of its tensors takes them 20 s or more.
+TORCH_STATES = {
     2: ["tiny", "odd", "huge", "bf16", "bf16:compressed:alone", "swarm:alone"],
     1: ["odd", "bf16"],
     3: ["odd"],
     8: ["tiny", "odd"],
 }
-JAX_CASES = ["tiny:2", "odd:2", "huge:2", "bf16:2", "bf16:2:compressed:alone", "swarm:2:alone", "odd:1", "odd:3", "odd:8"]
+JAX_STATES = ["tiny:2", "odd:2", "huge:2", "bf16:2", "bf16:2:compressed:alone", "swarm:2:alone", "odd:1", "odd:3", "odd:8"]
 
 
 def versus(ours: float, peer: float | None) -> str:
     return f"{number(ours)}: {ratio(peer / ours)}" if peer else number(ours)
 
 
-def rows(output: str, ranks: int | None = None) -> list[list[str]]:
+def rows(output: str, cases: dict[str, str], ranks: int | None = None) -> list[list[str]]:
     """Lays out what beside.py has printed. A case without the peer goes beside the peer's last run on that state."""
     peers: dict[str, Any] = {}
     laid = []
     for figures in [json.loads(line) for line in output.splitlines() if line.startswith('{"case"')]:
         state, *options = figures["case"].split(":")
         peers[state] = figures.get("peer", peers.get(state, {}))
-        ours, peer = (
-            side | {"stall": min(side["stall"], side.get("stall_cached", 1e9))} if side else {} for side in (figures["ours"], peers[state])
-        )
+        ours, peer = figures["ours"], peers[state]
         name = f"{state}, compressed" if "compressed" in options else state
-        laid.append([name, str(ranks or options[0]), *(versus(ours[case], peer.get(case)) for case in CASES)])
+        laid.append([name, str(ranks or options[0]), *(versus(ours[case], peer.get(case)) for case in cases)])
     return laid
 
 
 def from_torch(bench: Bench) -> None:
     laid = []
-    for ranks, cases in TORCH_CASES.items():
+    for ranks, cases in TORCH_STATES.items():
         launch = [bench.waypost, "run", "--json", "--heartbeat=1m", "--workers", ranks, bench.torch / "bin/python", CLIENT / "beside.py"]
         events = map(json.loads, bench.output(*launch, "torch", bench.scratch, *cases).splitlines())
-        laid += rows("\n".join(event.get("text", "") for event in events), ranks)
-    table("Checkpoints from PyTorch: seconds, and how many times faster than DCP", ["State", "Ranks", *CASES.values()], laid)
+        laid += rows("\n".join(event.get("text", "") for event in events), TORCH_COLUMNS, ranks)
+    table("Checkpoints from PyTorch: seconds, and how many times faster than DCP", ["State", "Ranks", *TORCH_COLUMNS.values()], laid)
 
 
 def from_jax(bench: Bench) -> None:
-    laid = rows(bench.output(bench.jax / "bin/python", CLIENT / "beside.py", "jax", bench.scratch, *JAX_CASES))
+    laid = rows(bench.output(bench.jax / "bin/python", CLIENT / "beside.py", "jax", bench.scratch, *JAX_STATES), CASES)
     table("Checkpoints from JAX: seconds, and how many times faster than Orbax", ["State", "Devices", *CASES.values()], laid)
 
 
