@@ -9,7 +9,7 @@ from pathlib import Path
 
 from compare import checkpoints, collectives, jobs, sampling, training
 from measure import Bench
-from sweep import client, trainer
+from sweep import client, store, trainer
 from sweep.collectives import eight_ranks, three_ranks, two_ranks
 
 # The comparisons that have targets, and those on inputs that nothing was tuned to.
@@ -26,6 +26,7 @@ TARGETED = [
 SWEEP = [trainer.untuned_training, trainer.untuned_sampling, trainer.life]
 SWEEP += [client.from_torch, client.from_jax, client.around_python]
 SWEEP += [two_ranks, three_ranks, eight_ranks]
+SWEEP += [store.untuned_checkpoints]
 COMPARISONS = {f.__name__: f for f in TARGETED + SWEEP}
 
 

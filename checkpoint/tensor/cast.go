@@ -29,8 +29,7 @@ func Cast(dst []byte, to DType, src []byte, from DType) error {
 	}
 	in, out := from.Bytes(1), to.Bytes(1)
 	dst = dst[:len(src)/in*out]
-	done := castVectors(dst, to, src, from)
-	castScalars(dst[done*out:], to, src[done*in:], from)
+	convert(dst, to, src, from)
 	if to == F64 || Finite(to, dst) {
 		return nil
 	}
@@ -42,16 +41,16 @@ func Cast(dst []byte, to DType, src []byte, from DType) error {
 	return nil
 }
 
-func castScalars(dst []byte, to DType, src []byte, from DType) {
+func convert(dst []byte, to DType, src []byte, from DType) {
 	switch {
 	case to == F32 && from == BF16:
-		for i := range len(src) / 2 {
-			le.PutUint32(dst[4*i:], math.Float32bits(half.FromBFloat16(le.Uint16(src[2*i:]))))
-		}
+		half.WidenBFloat16(dst, src)
+	case to == F32 && from == F16:
+		half.WidenFloat16(dst, src)
 	case to == BF16 && from == F32:
-		for i := range len(src) / 4 {
-			le.PutUint16(dst[2*i:], half.ToBFloat16(math.Float32frombits(le.Uint32(src[4*i:]))))
-		}
+		half.NarrowBFloat16(dst, src)
+	case to == F16 && from == F32:
+		half.NarrowFloat16(dst, src)
 	case to == F64 && from == F32:
 		for i := range len(src) / 4 {
 			le.PutUint64(dst[8*i:], math.Float64bits(float64(math.Float32frombits(le.Uint32(src[4*i:])))))

@@ -1,7 +1,6 @@
 package tensor
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"math"
@@ -102,27 +101,6 @@ func TestCastReportsOverflow(t *testing.T) {
 				if err := errors.Join(Cast(src, test.from, Bytes(values), F64), Cast(dst, test.to, src, test.from)); !errors.Is(err, want) {
 					t.Fatalf("%v %g as %v: got %v, want %v", test.from, value, test.to, err, want)
 				}
-			}
-		}
-	}
-}
-
-func TestVectorCastsMatchScalarOnes(t *testing.T) {
-	var src []byte
-	for high := range uint32(1 << 16) {
-		for _, low := range []uint32{0, 1, 0x0FFF, 0x1000, 0x1001, 0x3000, 0x7FFF, 0x8000, 0x8001} {
-			src = le.AppendUint32(src, high<<16|low)
-		}
-	}
-	for _, pair := range [][2]DType{{F16, F32}, {BF16, F32}, {F32, F16}, {F32, BF16}} {
-		to, from := pair[0], pair[1]
-		width := to.Bytes(1)
-		got, want := make([]byte, len(src)/from.Bytes(1)*width), make([]byte, len(src)/from.Bytes(1)*width)
-		_ = Cast(got, to, src, from) // some overflow
-		castScalars(want, to, src, from)
-		for i := 0; i < len(got); i += width {
-			if a, b := got[i:i+width], want[i:i+width]; !bytes.Equal(a, b) && (!math.IsNaN(to.decode(a)) || !math.IsNaN(to.decode(b))) {
-				t.Fatalf("%v to %v: element %d is %x, want %x", from, to, i/width, a, b)
 			}
 		}
 	}

@@ -42,8 +42,6 @@ var notRun = []excuse{
 	{"python.md", "pip install", "make test-python builds and installs the wheel"},
 	{"python.md", "WaypostCallback", "an excerpt of examples/python/hf_trainer.py, which make test-python runs"},
 	{"slurm.md", "#SBATCH", "make test-slurm submits this very script"},
-	{"storage.md", "storagetest.NewDisk", "an excerpt, as the tests of checkpoint use it"},
-	{"storage.md", "gcstest.Start", "an excerpt, as the tests of storage use it"},
 }
 
 func TestEveryExcuseIsNeeded(t *testing.T) {

@@ -14,8 +14,9 @@ type pool struct {
 
 // Each holds a batch of stored blocks and, after them, one decompressed block.
 var (
-	largeBuffers = pool{size: chunkSize + blockSize}
-	smallBuffers = pool{size: 3 * blockSize}
+	largeBuffers  = pool{size: chunkSize + blockSize}
+	directBuffers = pool{size: directWindow + 2*blockSize}
+	smallBuffers  = pool{size: 3 * blockSize}
 )
 
 func (p *pool) borrow() *[]byte {

@@ -120,18 +120,14 @@ func (f *File) Size(blocks []Block) (bytes int) {
 // Read reads blocks, checks them and copies them to their targets. Neighbours are read together: a
 // block's worth from the page cache, so that it stays in the core's, and many from a disk or a bucket.
 func (f *File) Read(r storage.Reader, blocks []Block, access Access, progress func(bytes int64)) error {
-	size, window, direct := f.Size(blocks), blockSize, io.ReaderAt(nil)
+	size, window, buffers, direct := f.Size(blocks), blockSize, &smallBuffers, io.ReaderAt(nil)
 	if access == Remote && size > blockSize {
-		window = chunkSize
+		window, buffers = chunkSize, &largeBuffers
 	} else if access == Once && size >= 2*blockSize {
 		start, _ := f.stored(blocks[0])
 		if direct = storage.Direct(r, int64(start), size); direct != nil {
-			window = directWindow
+			window, buffers = directWindow, &directBuffers
 		}
-	}
-	buffers := &smallBuffers
-	if window > blockSize {
-		buffers = &largeBuffers
 	}
 	borrowed := buffers.borrow()
 	defer buffers.giveBack(borrowed)

@@ -1,5 +1,0 @@
-//go:build !amd64
-
-package tensor
-
-func castVectors([]byte, DType, []byte, DType) int { return 0 }
