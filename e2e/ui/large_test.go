@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -78,21 +79,27 @@ func (r run) write(t testing.TB, out string) {
 	}
 }
 
-// pretend has hosts of eight ranks join a cluster as the job that writes to out.
+// pretend has hosts of eight ranks join a cluster as the job that writes to out. The last rank is slow.
 func (r run) pretend(t testing.TB, c cluster, out string) {
 	client, output := c.client(t), &inquiry.Output{URL: out}
 	t.Cleanup(output.Close)
 	respond := func(ctx context.Context, topic string, body []byte) ([]byte, error) {
 		var request inquiry.Request
-		check(t, json.Unmarshal(body, &request))
+		if err := json.Unmarshal(body, &request); err != nil {
+			return nil, err
+		}
 		answer, err := output.Answer(ctx, topic, request)
 		if err != nil {
 			return nil, err
 		}
+		if chart, ok := answer.(inquiry.Chart); ok {
+			chart.Pace = append(slices.Repeat([]int64{1}, r.ranks-1), 2)
+			answer = chart
+		}
 		return json.Marshal(answer)
 	}
 	for host := range r.ranks / 8 {
-		options := coordinator.JoinOptions{Job: "job", Output: out, MinHosts: r.ranks / 8, Host: fmt.Sprint("host", host), Ranks: 8, Responder: respond}
+		options := coordinator.JoinOptions{Job: "job", Output: out, MinHosts: r.ranks / 8, Host: fmt.Sprint("host", host), Ranks: 8, Responder: respond, Lease: jobtest.Patience}
 		session, err := client.Join(t.Context(), options)
 		check(t, err)
 		t.Cleanup(session.Close)
@@ -167,4 +174,19 @@ func BenchmarkPage(b *testing.B) {
 		tab.open("about:blank")
 	}
 	s.print("The page, milliseconds")
+}
+
+func TestALargeMeshShowsTroubleFirst(t *testing.T) {
+	r, out, c := run{checkpoints: 200, tensors: 1, ranks: 400, steps: 200}, jobtest.Out(t), startCluster(t)
+	r.write(t, out)
+	r.pretend(t, c, out)
+	b := newBrowser(t)
+	b.open(serve(t, append(c.flags, "--job=job")...))
+	b.await("#mesh", "384 of 400 ranks")
+	b.await("#mesh .rank:first-child", "rank 3992.0× slower")
+	b.await("#placement", "the first 64 of 400 boxes")
+	var marks int
+	if b.run(chromedp.Evaluate(`document.querySelectorAll("#loss .mark").length`, &marks)); marks == 0 || marks > 100 {
+		t.Errorf("the chart has %d marks for 200 saves", marks)
+	}
 }
