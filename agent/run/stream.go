@@ -16,8 +16,8 @@ import (
 // the client copies out of others. From a disk, chunks are small enough to stay in the cache.
 const (
 	diskChunk   = 2 << 20
-	bucketChunk = 16 << 20
-	maxReads    = 8 // at once
+	bucketChunk = 8 << 20
+	maxReads    = 16 // of chunks at once, over all clients, unless that would leave one with fewer than two
 	// spareChunks are not being read into, so that neither side waits for the other.
 	spareChunks = 2
 	// grain is a checksum block. A chunk that ended inside one would have it read twice.
@@ -28,10 +28,11 @@ const (
 type window struct{ chunks, size int }
 
 func newWindow(info checkpoint.Info, workers int) window {
-	w := window{maxReads + spareChunks, bucketChunk}
+	reads, size := maxReads, bucketChunk
 	if storage.IsLocal(info.URL) {
-		w = window{min(max(runtime.GOMAXPROCS(0)/workers, 2), maxReads) + spareChunks, diskChunk}
+		reads, size = min(reads, runtime.GOMAXPROCS(0)), diskChunk
 	}
+	w := window{max(reads/workers, 2) + spareChunks, size}
 	w.size = min(w.size, int(info.Bytes)/w.chunks/4096*4096+4096) // a small checkpoint is not worth a large window
 	return w
 }
