@@ -26,7 +26,7 @@ TARGETED = [
 SWEEP = [trainer.untuned_training, trainer.untuned_sampling, trainer.life]
 SWEEP += [client.from_torch, client.from_jax, client.around_python]
 SWEEP += [two_ranks, three_ranks, eight_ranks]
-SWEEP += [store.untuned_checkpoints]
+SWEEP += [store.checkpoint_states, store.checkpoint_commands]
 COMPARISONS = {f.__name__: f for f in TARGETED + SWEEP}
 
 

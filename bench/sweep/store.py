@@ -3,6 +3,14 @@
 from measure import BENCH, Bench
 
 
-def untuned_checkpoints(bench: Bench) -> None:
+def run(bench: Bench, *parts: str) -> None:
     program = BENCH / "sweep/checkpoints"
-    print(bench.output("go", "run", "-tags=disable_grpc_modules", program, bench.waypost, bench.scratch), flush=True)
+    print(bench.output("go", "run", "-tags=disable_grpc_modules", program, bench.waypost, bench.scratch, *parts), flush=True)
+
+
+def checkpoint_states(bench: Bench) -> None:
+    run(bench, "states")
+
+
+def checkpoint_commands(bench: Bench) -> None:
+    run(bench, "commands", "bucket", "crowd")

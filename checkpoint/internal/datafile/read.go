@@ -125,7 +125,8 @@ func (f *File) Read(r storage.Reader, blocks []Block, access Access, progress fu
 		window, buffers = chunkSize, &largeBuffers
 	} else if access == Once && size >= 2*blockSize {
 		start, _ := f.stored(blocks[0])
-		if direct = storage.Direct(r, int64(start), size); direct != nil {
+		_, end := f.stored(blocks[len(blocks)-1])
+		if direct = storage.Direct(r, int64(start), end-start); direct != nil {
 			window, buffers = directWindow, &directBuffers
 		}
 	}
@@ -142,7 +143,8 @@ func (f *File) Read(r storage.Reader, blocks []Block, access Access, progress fu
 			}
 			end, bytes = to, bytes+f.size(blocks[n])
 		}
-		batch, filled, err := buffer[:end-start], -1, error(nil)
+		var err error
+		batch, filled := buffer[:end-start], -1
 		if direct != nil && bytes >= blockSize {
 			batch, err = readAligned(direct, f.URL, buffer, start, end)
 		} else {
