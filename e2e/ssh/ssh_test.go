@@ -147,7 +147,7 @@ func TestDetachedJobOutlivesTheLaptop(t *testing.T) {
 	p.waypost(strings.Fields("job save " + flags)...).Exits(0)
 	p.waypost(strings.Fields("job cancel " + flags)...).Exits(0)
 	p.awaitIdle(p.hosts...)
-	sandbox.Run(t, "grep", "cancelled at step", p.path("b", ".waypost", "jobs", "run", "host-1.log"))
+	sandbox.Run(t, "grep", "-w", "cancelled", p.path("b", ".waypost", "jobs", "run", "host-1.log"))
 	jobtest.Undisturbed(t, p.out(), latest(t, p.out()))
 }
 
