@@ -29,18 +29,19 @@ type window struct {
 func chunks(ctx context.Context, items []Item) iter.Seq2[chunk, error] {
 	return func(yield func(chunk, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
-		var ahead []*window
+		var windows [readAhead]window
 		defer func() {
 			cancel()
-			for _, w := range ahead {
-				w.release()
+			for i := range windows {
+				windows[i].release()
 			}
 		}()
-		for next := (chunk{}); next.item < len(items) || len(ahead) > 0; ahead = ahead[1:] {
-			for len(ahead) < readAhead && next.item < len(items) {
-				ahead = append(ahead, newWindow(ctx, items, &next))
-			}
-			w := ahead[0]
+		var next chunk
+		for i := range windows {
+			windows[i].start(ctx, items, &next)
+		}
+		for i := 0; len(windows[i].chunks) > 0; i = (i + 1) % readAhead {
+			w := &windows[i]
 			if w.filled.Wait(); w.err != nil {
 				yield(chunk{}, w.err)
 				return
@@ -50,14 +51,14 @@ func chunks(ctx context.Context, items []Item) iter.Seq2[chunk, error] {
 					return
 				}
 			}
-			w.release()
+			w.start(ctx, items, &next)
 		}
 	}
 }
 
-// newWindow starts to fill the window that begins at next, and moves next to its end.
-func newWindow(ctx context.Context, items []Item, next *chunk) *window {
-	w := new(window)
+// start begins to fill the window with the chunks from next on, and moves next past them.
+func (w *window) start(ctx context.Context, items []Item, next *chunk) {
+	w.chunks = w.chunks[:0]
 	for used := 0; next.item < len(items); {
 		it, c := &items[next.item], *next
 		size := it.Size()
@@ -81,7 +82,6 @@ func newWindow(ctx context.Context, items []Item, next *chunk) *window {
 	if w.buffer != nil {
 		w.filled.Go(func() { w.err = w.fill(ctx, items) })
 	}
-	return w
 }
 
 func (w *window) fill(ctx context.Context, items []Item) error {
