@@ -9,7 +9,7 @@ from pathlib import Path
 
 from compare import checkpoints, collectives, jobs, sampling, training
 from measure import Bench
-from sweep import client, store, trainer
+from sweep import client, service, store, trainer
 from sweep.collectives import eight_ranks, three_ranks, two_ranks
 
 # The comparisons that have targets, and those on inputs that nothing was tuned to.
@@ -23,10 +23,21 @@ TARGETED = [
     jobs.recovery,
     collectives.allreduce,
 ]
-SWEEP = [trainer.untuned_training, trainer.untuned_sampling, trainer.life]
-SWEEP += [client.from_torch, client.from_jax, client.around_python]
-SWEEP += [two_ranks, three_ranks, eight_ranks]
-SWEEP += [store.checkpoint_states, store.checkpoint_commands]
+SWEEP = [
+    store.checkpoint_states,
+    store.checkpoint_commands,
+    client.from_torch,
+    client.from_jax,
+    client.around_python,
+    trainer.untuned_training,
+    trainer.untuned_sampling,
+    trainer.life,
+    two_ranks,
+    three_ranks,
+    eight_ranks,
+    service.coordinator,
+    service.page,
+]
 COMPARISONS = {f.__name__: f for f in TARGETED + SWEEP}
 
 
