@@ -52,8 +52,26 @@ class Nesting(Counting):
         super().load_state_dict(state_dict["inner"])
 
 
+class NarrowMomentum(torch.optim.Optimizer):
+    """Keeps bfloat16 moments, and has a __setstate__, as many optimizers outside PyTorch do."""
+
+    def __init__(self, params: Any, lr: float) -> None:
+        super().__init__(params, {"lr": lr})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.loads = 1
+
+    @torch.no_grad()
+    def step(self) -> None:
+        for group in self.param_groups:
+            for param in group["params"]:
+                moment = self.state[param].setdefault("moment", torch.zeros_like(param, dtype=torch.bfloat16))
+                param.sub_(moment.mul_(0.9).add_(param.grad), alpha=group["lr"])
+
+
 @pytest.mark.parametrize("own", [False, True])
-@pytest.mark.parametrize("kind", [torch.optim.AdamW, Counting, Nesting])
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, Counting, Nesting, NarrowMomentum])
 def test_an_optimizer_s_overrides_run(out: Path, kind: Any, own: bool) -> None:
     def wrap(state: dict[str, Any]) -> dict[str, Any]:
         return state | {"optimizer": waypost.PerRank(state["optimizer"])} if own else state

@@ -136,10 +136,14 @@ def _match_groups(binder: "Binder", optimizer: Optimizer, groups_node: "Node | N
 
 
 def _loads_its_own_way(optimizer: Optimizer) -> bool:
-    kinds = ("state_dict_post", "load_state_dict_pre", "load_state_dict_post")
-    methods = [getattr(optimizer, name) for name in ("state_dict", "load_state_dict")]
-    inherited = [getattr(method, "__func__", None) for method in methods] == [Optimizer.state_dict, Optimizer.load_state_dict]
-    return not inherited or is_foreign(optimizer.__setstate__) or any(getattr(optimizer, f"_optimizer_{kind}_hooks") for kind in kinds)
+    customized = _alters(optimizer, "state_dict", "post") or _alters(optimizer, "load_state_dict", "pre", "post")
+    return customized or is_foreign(optimizer.__setstate__)
+
+
+def _alters(optimizer: Optimizer, method: str, *hooks: str) -> bool:
+    """Says whether a method is overridden, or has hooks of these kinds."""
+    inherited = getattr(getattr(optimizer, method), "__func__", None) is getattr(Optimizer, method)
+    return not inherited or any(getattr(optimizer, f"_optimizer_{method}_{kind}_hooks") for kind in hooks)
 
 
 def _parameters(optimizer: Optimizer) -> dict[Any, Any]:
@@ -156,8 +160,9 @@ def _assign(optimizer: Optimizer, packed: dict[str, Any]) -> None:
 
 
 def _load(optimizer: Optimizer, packed: dict[str, Any]) -> None:
-    """Calls load_state_dict, and undoes those of PyTorch's casts that lose bits before any hook sees them."""
+    """Calls load_state_dict, and undoes PyTorch's casts before any hook sees them."""
     uncast: dict[Any, Any] = {}
+    narrowed = _alters(optimizer, "state_dict", "post")  # that may have narrowed slots, and rely on the casts that widen them
 
     def note(_: Optimizer, hooked: dict[str, Any]) -> None:
         uncast.update(hooked["state"])
@@ -166,7 +171,8 @@ def _load(optimizer: Optimizer, packed: dict[str, Any]) -> None:
         for number, param in _parameters(optimizer).items():
             for key, slot in uncast.get(number, {}).items():
                 cast = optimizer.state[param].get(key)
-                if isinstance(slot, torch.Tensor) and isinstance(cast, torch.Tensor) and not _widens(slot.dtype, cast.dtype):
+                differs = isinstance(slot, torch.Tensor) and isinstance(cast, torch.Tensor) and slot.dtype != cast.dtype
+                if differs and not (narrowed and _widens(slot.dtype, cast.dtype)):
                     optimizer.state[param][key] = slot.to(cast.device)
 
     with ExitStack() as hooks:
@@ -177,7 +183,7 @@ def _load(optimizer: Optimizer, packed: dict[str, Any]) -> None:
 
 
 def _widens(old: torch.dtype, new: torch.dtype) -> bool:
-    return bool(old == new or old.is_floating_point and old.itemsize < new.itemsize)
+    return bool(old.is_floating_point and old.itemsize < new.itemsize)
 
 
 def _bind_slots(binder: "Binder", param: Any, group: dict[str, Any], live: dict[Any, Any], node: "Node", own: bool) -> dict[Any, "Later"]:
