@@ -1,4 +1,4 @@
-package run
+package run_test
 
 import (
 	"bytes"
@@ -16,9 +16,11 @@ import (
 	"github.com/waypost/waypost/agent"
 	"github.com/waypost/waypost/agent/event"
 	"github.com/waypost/waypost/agent/internal/link"
+	"github.com/waypost/waypost/agent/run"
 	"github.com/waypost/waypost/agent/run/internal/protocol"
 	"github.com/waypost/waypost/checkpoint/tensor"
 	"github.com/waypost/waypost/internal/auth"
+	"github.com/waypost/waypost/internal/jobtest"
 	"github.com/waypost/waypost/internal/shm"
 	"github.com/waypost/waypost/internal/usersock"
 	"github.com/waypost/waypost/sharding"
@@ -59,19 +61,17 @@ func ensure(holds bool, format string, args ...any) {
 func runRanks(t *testing.T, out string, hosts, workers int, body func(*testClient)) (agentErrors error) {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	listener.Close()
-	secret, agents, ranks := auth.New(), make(chan error), make(chan any)
+	master, secret, agents, ranks := jobtest.FreeAddress(t), auth.New(), make(chan error), make(chan any)
 	for host := range hosts {
 		config := agent.Config{
-			Job: "test", Out: out, MinNodes: hosts, MaxNodes: hosts, NodeRank: &host, Master: listener.Addr().String(), Secret: secret,
+			Job: "test", Out: out, MinNodes: hosts, MaxNodes: hosts, NodeRank: &host, Master: master, Secret: secret,
 			Grace: patience, Heartbeat: patience, StartTimeout: patience, Events: func(event.Event) {},
 		}
 		first, starter, err := link.Pair()
 		ensure(err == nil, "%v", err)
 		socket := usersock.Dir() + "waypost-test-" + rand.Text()[:12]
 		go func() {
-			agents <- Attach(ctx, config, AttachOptions{Starter: starter, Socket: socket, First: host * workers, Workers: workers, World: hosts * workers})
+			agents <- run.Attach(ctx, config, run.AttachOptions{Starter: starter, Socket: socket, First: host * workers, Workers: workers, World: hosts * workers})
 		}()
 		// The first rank's welcome shows that the agent listens for the others.
 		clients := []*testClient{hello(first, 0)}
