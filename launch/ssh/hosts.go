@@ -34,7 +34,7 @@ type Host struct {
 var (
 	namePattern    = regexp.MustCompile(`^(ssh://)?[\w\[:][\w.@:%+\[\]-]*$`)
 	addressPattern = regexp.MustCompile(`^\w[\w.-]*$`)
-	slotsPattern   = regexp.MustCompile(`(?i)\s+((max[_-]?)?slots|cpu|count)=\d+`)
+	slotsPattern   = regexp.MustCompile(`(?i)^((max[_-]?)?slots|cpu|count)=\d+$`)
 	equalsPattern  = regexp.MustCompile(`\s*=\s*`)
 	numberPattern  = regexp.MustCompile(`^\d+$`)
 	groupPattern   = regexp.MustCompile(`^\[[^:]*\]$`) // as in Ansible's inventories
@@ -51,7 +51,10 @@ func ParseHosts(text string) ([]Host, error) {
 	for number, line := range lines {
 		line, _, _ = strings.Cut(line, "#")
 		line = equalsPattern.ReplaceAllString(line, "=")
-		for word := range strings.FieldsSeq(strings.ReplaceAll(slotsPattern.ReplaceAllString(line, ""), ",", " ")) {
+		for i, word := range strings.Fields(strings.ReplaceAll(line, ",", " ")) {
+			if i > 0 && slotsPattern.MatchString(word) {
+				continue
+			}
 			host, err := parseHost(word)
 			switch name := strings.ToLower(host.Name); {
 			case err != nil:

@@ -29,6 +29,13 @@ func TestHostFilesAsPeopleSaveThem(t *testing.T) {
 	}
 }
 
+func TestAHostMayBeNamedLikeACount(t *testing.T) {
+	want := []ssh.Host{{Name: "gpu", Address: "10.0.0.1"}, {Name: "cpu", Address: "10.0.0.2"}}
+	if got, err := ssh.ParseHosts("gpu=10.0.0.1 cpu=10.0.0.2 cpu=4"); err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
+
 func TestBadHosts(t *testing.T) {
 	var many strings.Builder
 	for i := range 5000 {
