@@ -74,6 +74,7 @@ func TestConfigsAsPeopleSaveThem(t *testing.T) {
 		`"n_layer": 2, "n_embd": 24, "n_head": 3, "n_positions": 16`,
 		`"n_layer": 2.0, "n_embd": 24.00, "n_head": 3, "n_head": 3.0, "n_positions": 16, "n_inner": null, "pruned_heads": { }`,
 		`"num_hidden_layers": 2, "n_layer": 5, "hidden_size": 24, "num_attention_heads": 3, "max_position_embeddings": 16`,
+		`"n_layer": 2, "n_embd": 24, "n_head": 3, "num_attention_heads": null, "n_positions": 16`,
 	} {
 		j := job.Default()
 		kept, err := arch.Adopt(j, config("gpt2", options+`, "limit": -Infinity, "note": "NaN \" 1.0", "rate": 1.0`))

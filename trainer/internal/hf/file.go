@@ -78,6 +78,9 @@ func compact(value json.RawMessage) string {
 	})
 }
 
+// has reports whether a key is there, and not null.
+func (f *File) has(key string) bool { return f.Options[key] != nil && string(f.Options[key]) != "null" }
+
 // Refuse returns the error for a key's value.
 func (f *File) Refuse(key, why string) error {
 	return fmt.Errorf("line %d of config.json sets %s to %.200s; %s", f.lines[key], key, compact(f.Options[key]), why)
@@ -124,13 +127,13 @@ func (fixed Fixed) Parse(data []byte, sizes any) error {
 		return err
 	}
 	for _, key := range slices.Sorted(maps.Keys(fixed)) {
-		if value := compact(f.Options[key]); value != "" && value != "null" && !slices.Contains(fixed[key], value) {
+		if f.has(key) && !slices.Contains(fixed[key], compact(f.Options[key])) {
 			return f.Refuse(key, "only "+strings.Join(fixed[key], " or ")+" is implemented")
 		}
 	}
 	for field, value := range reflect.ValueOf(sizes).Elem().Fields() {
 		key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if other, has := field.Tag.Lookup("or"); has && f.Options[other] != nil {
+		if other, has := field.Tag.Lookup("or"); has && f.has(other) {
 			key = other
 		}
 		if err := f.decode(key, value.Addr().Interface()); err != nil {
