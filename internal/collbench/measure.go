@@ -15,6 +15,7 @@ import (
 
 	"github.com/waypost/waypost/collectives"
 	"github.com/waypost/waypost/internal/auth"
+	"github.com/waypost/waypost/internal/pacing"
 )
 
 func (o orders) measure() ([]float64, error) {
@@ -54,19 +55,34 @@ func settle(comm *collectives.Comm) error {
 	return err
 }
 
+// connect returns a bare loop's connection, which has the congestion control of a collective's.
 func (o orders) connect(listener net.Listener) (net.Conn, error) {
 	secret, err := auth.Parse(o.Secret)
+	if err != nil {
+		return nil, err
+	}
+	var conn net.Conn
+	if o.Rank == 0 {
+		conn, err = listener.Accept()
+	} else {
+		conn, err = net.Dial("tcp", o.Peers[0].Addr)
+	}
+	if err != nil {
+		return nil, err
+	}
+	raw, err := conn.(*net.TCPConn).SyscallConn()
+	if err == nil {
+		err = raw.Control(func(fd uintptr) { pacing.Stop(int(fd)) })
+	}
 	switch {
 	case err != nil:
-		return nil, err
-	case o.Transport == TCPLoop && o.Rank == 0:
-		return listener.Accept()
+		return nil, errors.Join(err, conn.Close())
 	case o.Transport == TCPLoop:
-		return net.Dial("tcp", o.Peers[0].Addr)
+		return conn, nil
 	case o.Rank == 0:
-		return tls.NewListener(listener, secret.Server()).Accept()
+		return tls.Server(conn, secret.Server()), nil
 	}
-	return tls.Dial("tcp", o.Peers[0].Addr, secret.Client())
+	return tls.Client(conn, secret.Client()), nil
 }
 
 // measureLoop sends and receives at once.

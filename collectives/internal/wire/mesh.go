@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/waypost/waypost/internal/auth"
+	"github.com/waypost/waypost/internal/pacing"
 )
 
 // Config describes one rank's end of the mesh.
@@ -172,7 +173,7 @@ func (m *Mesh) newStream(rank int, c *conn) (*Stream, error) {
 		return nil, err
 	}
 	stream.records = sealed
-	stopPacing(stream.fd)
+	pacing.Stop(stream.fd)
 	return stream, nil
 }
 

@@ -1,4 +1,4 @@
-package wire
+package pacing
 
 import (
 	"strings"
@@ -6,10 +6,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// stopPacing replaces BBR on one socket. BBR spaces packets at the rate it has seen, and a
+// Stop replaces BBR on one socket. BBR spaces packets at the rate it has seen, and a
 // collective's short bursts show it too low a rate. Any other congestion control is left alone,
 // and so is BBR if the kernel permits no change.
-func stopPacing(fd int) {
+func Stop(fd int) {
 	if name, _ := unix.GetsockoptString(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION); !strings.HasPrefix(name, "bbr") {
 		return
 	}

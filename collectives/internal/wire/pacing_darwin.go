@@ -1,3 +1,0 @@
-package wire
-
-func stopPacing(int) {}

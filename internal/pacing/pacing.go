@@ -1,0 +1,2 @@
+// Package pacing keeps the kernel from spacing out short bursts on a TCP socket.
+package pacing

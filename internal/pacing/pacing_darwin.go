@@ -1,0 +1,4 @@
+package pacing
+
+// Stop does nothing, since macOS has no BBR.
+func Stop(int) {}
