@@ -39,9 +39,12 @@ func TestOnlyThePeersRecordsOpenInOrder(t *testing.T) {
 	}
 	flipped := slices.Clone(sent[1])
 	flipped[headerBytes] ^= 1
+	shortened := slices.Clone(sent[1])
+	shortened[0]--
 	for name, arrived := range map[string][][]byte{
 		"whole":                 sent,
 		"changed":               {sent[0], flipped},
+		"shortened":             {sent[0], shortened},
 		"repeated":              {sent[0], sent[0]},
 		"reordered":             {sent[1], sent[0]},
 		"reflected":             sealedBy(t, to, "first", "again"),
