@@ -3,7 +3,6 @@ package run_test
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -42,17 +41,13 @@ func TestEnvironmentOnTwoHosts(t *testing.T) {
 	t.Parallel()
 	secret, out := filepath.Join(t.TempDir(), "secret"), t.TempDir()
 	jobtest.Run(t, 0, "secret", "new", secret)
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	listener.Close()
+	master := jobtest.FreeAddress(t)
 	var hosts []*jobtest.Job
 	for node := range 2 {
 		hosts = append(hosts, start(t,
 			`echo $RANK $JAX_PROCESS_ID $WORLD_SIZE $LOCAL_RANK $LOCAL_WORLD_SIZE $GROUP_RANK $WAYPOST_OUT $MASTER_ADDR:$MASTER_PORT`,
 			"--nnodes=2", fmt.Sprint("--nproc_per_node=", node+1), fmt.Sprint("--node_rank=", node),
-			[]string{"--master", "--rdzv_endpoint"}[node], listener.Addr().String(), "--rdzv-backend=c10d", "--rdzv-id=456", "--secret-file", secret, "--out", out))
+			[]string{"--master", "--rdzv_endpoint"}[node], master, "--rdzv-backend=c10d", "--rdzv-id=456", "--secret-file", secret, "--out", out))
 	}
 	got := printed(hosts[0].Exits(0), hosts[1].Exits(0))
 	_, port, _ := strings.Cut(got[0], ":")
