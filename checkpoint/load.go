@@ -9,6 +9,7 @@ import (
 	"github.com/waypost/waypost/checkpoint/internal/bind"
 	"github.com/waypost/waypost/checkpoint/internal/load"
 	"github.com/waypost/waypost/checkpoint/tensor"
+	"github.com/waypost/waypost/checkpoint/tree"
 	"github.com/waypost/waypost/sharding"
 )
 
@@ -57,7 +58,8 @@ func (r *Reader) Load(ctx context.Context, template any, options LoadOptions) (a
 
 // Stream returns the state of every rank of mesh, with tensors that read from r when they are
 // saved. Saving it copies the checkpoint in little memory. layout, if not nil, chooses the layout
-// of each tensor but the per-rank ones, given its name and how it was saved.
+// of each tensor but the per-rank ones, given its name and how it was saved. On another number of
+// ranks, the copies under [tree.ByRank] are left out.
 func (r *Reader) Stream(ctx context.Context, mesh sharding.Mesh, layout func(name string, saved *tensor.Tensor) sharding.Layout) (Ranks, error) {
 	if err := mesh.Validate(); err != nil {
 		return nil, err
@@ -69,12 +71,18 @@ func (r *Reader) Stream(ctx context.Context, mesh sharding.Mesh, layout func(nam
 	if layout != nil {
 		lazy.Layout = func(i int) sharding.Layout { return layout(r.saved.Names[i], r.saved.Tensors[i]) }
 	}
+	if mesh.Size() != r.set.Mesh.Size() {
+		lazy.Omit = r.saved.RankCopies()
+	}
 	finish, err := r.fill(ctx, template, LoadOptions{Mesh: mesh}, lazy)
 	if err != nil {
 		return nil, err
 	}
 	state, err := finish()
 	ranks, _ := state.(Ranks)
+	for rank := 0; rank < len(ranks) && len(lazy.Omit) > 0; rank++ {
+		ranks[rank] = tree.DropRankCopies(ranks[rank])
+	}
 	return ranks, err
 }
 

@@ -12,9 +12,6 @@ import (
 	"github.com/waypost/waypost/sharding"
 )
 
-// ownSuffix ends the key under which each rank's own copy of a buffer is saved.
-const ownSuffix = ":by_rank"
-
 // digests tell whether ranks hold the same buffers. There is one for each power of two of a buffer's
 // size, so hosts exchange little, and a large constant is not judged together with a small statistic.
 type digests [bits.UintSize]uint64
@@ -41,7 +38,7 @@ func (d *digests) merge(other digests) {
 }
 
 // separate returns a rank's state with two entries for each buffer in which ranks may differ: rank
-// 0's under its own key, which any reader finds, and every rank's under that key with ownSuffix.
+// 0's under its own key, which any reader finds, and every rank's under that key with [tree.ByRank].
 func (d *digests) separate(state any, buffers []*tensor.Tensor, rank int) any {
 	own := map[*tensor.Tensor]*tensor.Tensor{}
 	for _, buffer := range buffers {
@@ -73,7 +70,7 @@ func addOwn(value any, own map[*tensor.Tensor]*tensor.Tensor) any {
 			value[i].Value = addOwn(item.Value, own)
 			key, named := item.Key.(string)
 			if buffer, _ := item.Value.(*tensor.Tensor); named && own[buffer] != nil {
-				value = append(value, tree.Item{Key: key + ownSuffix, Value: own[buffer]})
+				value = append(value, tree.Item{Key: key + tree.ByRank, Value: own[buffer]})
 			}
 		}
 		return value

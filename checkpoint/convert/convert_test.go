@@ -188,6 +188,25 @@ func TestTiesAndPerRankValues(t *testing.T) {
 	}
 }
 
+func TestRanksOwnBuffersAreLeftOutWhereTheyDoNotFit(t *testing.T) {
+	mesh, mean, ranks := sharding.Mesh{{Name: "data", Size: 2}}, random(tensor.F32, 4), checkpoint.Ranks{}
+	for rank := range 2 {
+		own := random(tensor.F32, 4).With(sharding.Layout{Kind: sharding.PerRank})
+		ranks[rank] = map[string]any{"model": tree.Dict{{Key: "mean", Value: mean}, {Key: "mean" + tree.ByRank, Value: own}}}
+	}
+	source := saved(t, ranks, mesh)
+	wantTensors(t, open(t, export(t, source, convert.ExportOptions{})), map[string]*tensor.Tensor{"mean": mean})
+	for size, want := range map[int][]string{2: {"model.mean", "model.mean:by_rank"}, 3: {"model.mean"}} {
+		var names []string
+		for _, leaf := range convert.Leaves(copyTo(t, source, convert.CopyOptions{Mesh: sharding.Mesh{{Name: "fsdp", Size: size}}}).Tree()) {
+			names = append(names, leaf.Name)
+		}
+		if !slices.Equal(names, want) {
+			t.Errorf("a copy on %d ranks has %q, want %q", size, names, want)
+		}
+	}
+}
+
 func TestAFailedExportLeavesNothing(t *testing.T) {
 	source := saved(t, map[string]any{"a": random(tensor.F32, 8), "b": random(tensor.F32, 8)}, nil)
 	server := gcstest.Start(t)

@@ -129,10 +129,11 @@ func planExport(ctx context.Context, source *Source, options ExportOptions) (fil
 	return append(files, modelIndex...), done, nil
 }
 
-// items returns the tensors among leaves, whole.
+// items returns the tensors among leaves, whole, but for the ranks' own copies of others.
 func items(ctx context.Context, source *Source, leaves []Leaf, cast tensor.DType) (all []item, err error) {
+	omitted := source.Tree().RankCopies()
 	for _, leaf := range leaves {
-		if _, plain := leaf.Node.Value.(tree.PerRank); plain || leaf.Node.Tensor < 0 {
+		if _, plain := leaf.Node.Value.(tree.PerRank); plain || leaf.Node.Tensor < 0 || omitted[source.Tree().Tensors[leaf.Node.Tensor]] {
 			continue
 		}
 		t := source.Tree().Tensors[leaf.Node.Tensor]

@@ -26,6 +26,8 @@ type Options struct {
 	Layout func(tensor int) sharding.Layout
 	// Lazy gives such tensors a Source instead of memory.
 	Lazy bool
+	// Omit holds saved tensors that are left as nil, though the template would take anything.
+	Omit map[*tensor.Tensor]bool
 	// Overwritten, if set, collects the template's tensors that are read into. Shared between the
 	// tries of one restore, it keeps Partial from passing off an earlier try's bytes as untouched.
 	Overwritten map[*tensor.Tensor]bool
@@ -193,7 +195,7 @@ func (b *Binding) fits(t *tensor.Tensor, stored manifest.Tensor) error {
 func (b *Binding) bindRest(ctx context.Context) (extra []string, err error) {
 	take := func(node *tree.Node, wanted bool) error {
 		switch {
-		case node.Tensor >= 0 && b.tensors[node.Tensor] != nil:
+		case node.Tensor >= 0 && (b.tensors[node.Tensor] != nil || b.options.Omit[b.saved.Tensors[node.Tensor]]):
 		case !wanted && !b.options.Grow && !b.options.Subset:
 			extra = append(extra, node.Name)
 		case node.Tensor >= 0 && (wanted || b.options.Grow):

@@ -65,7 +65,10 @@ func copying(importing bool, cmd *cobra.Command) *cobra.Command {
 		} else if err != nil {
 			return err
 		}
-		tensors := count(len(source.Tree().Tensors), "tensor")
-		return c.report(info, fmt.Sprintf("saved step %d, %s, %s, %s\n", info.Step, tensors, size(info.Bytes), info.URL))
+		tensors := len(source.Tree().Tensors)
+		if info.Mesh.Size() != source.Info().Mesh.Size() {
+			tensors -= len(source.Tree().RankCopies())
+		}
+		return c.report(info, fmt.Sprintf("saved step %d, %s, %s, %s\n", info.Step, count(tensors, "tensor"), size(info.Bytes), info.URL))
 	})
 }
