@@ -6,10 +6,12 @@ CASES = {"stall": "stall", "save": "save", "load": "load", "reshard": "resharded
 # The targets for each case, from Go against the faster peer and from PyTorch against DCP.
 GO_TARGETS: dict[str, list[float]] = {"gpt2": [4, 1.5, 2.5, 2], "many": [20] * 4}
 TORCH_TARGETS: dict[str, list[float]] = {"gpt2": [3, 1.5, 1.5, 1.5], "many": [10] * 4}
+LIMITS = {"stall": "raw_copy", "save": "raw_write", "load_cold": "raw_read"}
 
 
 def checkpoint(bench: Bench) -> None:
     rows, more = [], []
+    limits: list[list[str]] = []
     for state in GO_TARGETS:
         where = [state, bench.scratch, bench.rounds]
         flags = ["--json", f"--state={state}", f"--dir={bench.scratch}", f"--repeats={bench.rounds}"]
@@ -27,8 +29,14 @@ def checkpoint(bench: Bench) -> None:
                 + [f"{number(g)}: {ratio(best / g, go_target)}", f"{number(t)}: {ratio(d / t, torch_target)}"]
                 + [f"{number(jax[case])}: {ratio(orbax[case] / jax[case], None if case == 'stall' else 2)}"]
             )
-        raw = f"{number(go['raw_write'])}: {ratio(go['raw_write'] / go['save'], 0.91 if state == 'gpt2' else None)}"
-        more.append([state, raw, *map(number, [go["load_cold"], go["stall_first"], torch["stall"], torch["idle_step"] * 1e6])])
+        limits.append([state])
+        for case, limit in LIMITS.items():
+            target = 0.91 if (state, case) == ("gpt2", "save") else None
+            limits[-1] += [number(go[case]), f"{number(go[limit])}: {ratio(go[limit] / go[case], target)}"]
+        firsts = [dcp["stall"], go["stall_first"], torch["stall"], dcp["load_cold"], torch["load_cold"], torch["idle_step"] * 1e6]
+        more.append([state, *map(number, firsts)])
     table("Checkpoints of 2 ranks, seconds", ["Case", "DCP", "Orbax", "From Go", "From PyTorch", "From JAX"], rows)
-    header = ["State", "Raw direct write", "Cold load", "First stall, Go", "First stall, PyTorch", "Idle step in Python, µs"]
-    table("More on checkpoints, seconds", header, more)
+    header = ["State", "Stall", "A bare copy", "Save", "A bare direct write", "Cold load", "A bare direct read"]
+    table("From Go, beside the hardware's limits, seconds", header, limits)
+    header = ["State", "First stall, DCP", "From Go", "From PyTorch", "Cold load, DCP", "From PyTorch", "Idle step in Python, µs"]
+    table("First saves and cold loads, seconds", header, more)

@@ -9,7 +9,7 @@ def run(bench: Bench, *parts: str) -> None:
 
 
 def checkpoint_states(bench: Bench) -> None:
-    run(bench, "states")
+    run(bench, "states", "large")
 
 
 def checkpoint_commands(bench: Bench) -> None:
