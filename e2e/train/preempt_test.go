@@ -3,7 +3,9 @@ package train_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -133,7 +135,25 @@ func TestNoticeAroundTheLastStep(t *testing.T) {
 	}
 }
 
+func TestUnderNohupAJobOutlivesItsTerminal(t *testing.T) {
+	out := jobtest.Out(t)
+	job := jobtest.StartCommand(t, exec.Command("nohup", append([]string{"waypost"}, jobtest.Tiny(out)...)...))
+	job.Await("step")
+	jobtest.Signal(t, -job.PID(), syscall.SIGHUP)
+	job.Await("step", jobtest.From(job.Last("step").Step+200))
+	jobtest.Signal(t, job.PID(), syscall.SIGTERM)
+	if notice := job.Await("notice"); !strings.Contains(notice.Line, "SIGTERM") {
+		t.Errorf("the first notice is %s", notice.Line)
+	}
+	job.Exits(75)
+}
+
 func TestLosingTheTerminalOrTheReaderSavesFirst(t *testing.T) {
+	// Should the tests run under nohup, the job inherits no ignored signal from a process that handles it.
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+
 	out := jobtest.Out(t)
 	job := jobtest.Start(t, jobtest.Tiny(out)...)
 	job.Await("step")
