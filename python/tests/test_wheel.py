@@ -5,8 +5,10 @@ import sys
 import tempfile
 import venv
 import zipfile
+from functools import partial
 from pathlib import Path
 
+import pytest
 from harness import ROOT, Job
 
 PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
@@ -23,8 +25,10 @@ manager.save((manager.load()[0] or 0) + 8, {})
 """
 
 
-def test_make_wheel_and_use_it_in_a_clean_environment() -> None:
-    with tempfile.TemporaryDirectory() as folder:
+def test_make_wheel_and_use_it_in_a_clean_environment(request: pytest.FixtureRequest) -> None:
+    # The other user must be able to read the environment, whatever the umask and TMPDIR are.
+    request.addfinalizer(partial(os.umask, os.umask(0o022)))
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         home = Path(folder)
         home.chmod(0o777)
         Job("make", "-C", ROOT, "wheel", f"PYTHON={sys.executable}", f"WHEEL_DIR={home}").exits(0)
