@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+
 from harness import ROOT, Job
 
 PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check")
