@@ -91,7 +91,8 @@ func TestCtrlCSavesAndTheSameCommandResumes(t *testing.T) {
 		t.Errorf("want a checkpoint of step %d and nothing running, not %q", step, left)
 	}
 
-	p.launch("--hosts a,b", jobtest.Tiny(p.out(), "train.seed=1")...).Exits(2).Says("[a] waypost: cannot resume")
+	// The first host to refuse ends the launch, and that may be either.
+	p.launch("--hosts a,b", jobtest.Tiny(p.out(), "train.seed=1")...).Exits(2).Says("] waypost: cannot resume")
 	p.launch("--hosts a=10.77.0.99,b", jobtest.Tiny(p.out())...).Exits(1).Says("b: it cannot reach the coordinator at 10.77.0.99:29620")
 	resumed := p.launch("--hosts c,b", jobtest.Tiny(p.out(), fmt.Sprint("train.steps=", step+5))...).Exits(0)
 	if line := resumed.Last("start").Line; !strings.Contains(line, fmt.Sprintf(`"step":%d,`, step)) || !strings.Contains(line, `"host":"`) {
