@@ -10,6 +10,7 @@ from pathlib import Path
 
 BENCH = Path(__file__).resolve().parent
 PEERS = BENCH / "peers"
+PATIENCE = 1800  # seconds for one command; only a hang should reach it
 
 Figures = Mapping[str, float]
 
@@ -35,7 +36,7 @@ class Bench:
             "PYTHONPATH": os.pathsep.join([str(BENCH.parent / "python"), str(PEERS)]),
         }
         done = subprocess.run(
-            [str(part) for part in command], env=os.environ | shared, capture_output=True, text=True
+            [str(part) for part in command], env=os.environ | shared, capture_output=True, text=True, timeout=PATIENCE
         )
         if done.returncode != 0:
             raise RuntimeError(f"{command} exited with {done.returncode}:\n{done.stdout}{done.stderr}")

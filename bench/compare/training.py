@@ -87,19 +87,21 @@ def large(bench: Bench) -> None:
 
 
 def snapshot(bench: Bench) -> None:
-    """Trains GPT-2 124M for nine steps, with and without saves after the third and the sixth."""
+    """Trains GPT-2 124M for eleven steps, with saves after the fourth and the eighth.
 
-    def run(every: int) -> Figures:
+    The steps that overlap a save are compared with the same run's median, since runs differ by more than a save costs.
+    """
+
+    def run() -> Figures:
         sizes = ["layers=12", "width=768", "heads=12", "context=256", "vocab=50257"]
-        settings = [*(f"model.{size}" for size in sizes), "train.batch=2", "train.micro_batch=1", "train.steps=9"]
-        events = train_events(bench, *settings, "mesh.data=1", "mesh.fsdp=2", f"checkpoint.every={every}")
-        saves = [event for event in events if event["event"] == "checkpoint"]
-        stalls = [save["stall_seconds"] for save in saves]
+        settings = [*(f"model.{size}" for size in sizes), "train.batch=2", "train.micro_batch=1", "train.steps=11"]
+        events = train_events(bench, *settings, "mesh.data=1", "mesh.fsdp=2", "checkpoint.every=4")
+        stalls = [event["stall_seconds"] for event in events if event["event"] == "checkpoint"]
         steps = [event["seconds"] for event in events if event["event"] == "step"][2:]
-        return {"stall": max(stalls), "steps": sum(steps) + sum(stalls), "saves": len(saves) - 1, "step": statistics.median(steps)}
+        step = statistics.median(steps)
+        added = sum(steps) + sum(stalls) - step * len(steps)
+        return {"stall": max(stalls), "added": added / (len(stalls) - 1), "step": step}  # no step follows the last save
 
-    sides = bench.alternate({"saving": partial(run, 3), "plain": partial(run, 0)})
-    saving, plain = sides["saving"], sides["plain"]
-    row = [saving["stall"] * 1e3, (saving["steps"] - plain["steps"]) / saving["saves"] * 1e3, plain["step"] * 1e3]
+    row = [seconds * 1e3 for seconds in bench.alternate({"ours": run})["ours"].values()]
     header = ["Longest stall (target 10)", "Added to training by one save", "One step"]
     table("Saving GPT-2 124M with AdamW from the trainer, milliseconds", header, [list(map(number, row))])
