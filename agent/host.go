@@ -95,11 +95,12 @@ func (h *Host) Record(ctx context.Context, saved checkpoint.Saved) error {
 	return h.Session.Record(ctx, catalogEntry(saved.Info), deleted...)
 }
 
-// RecordScan rebuilds the catalog's entries for the job's output from storage.
-func (h *Host) RecordScan(ctx context.Context, manager *checkpoint.Manager) error {
-	infos, err := manager.List(ctx)
+// RecordScan rebuilds the catalog's entries for the job's output from storage. If listing ends
+// before they have been read, it leaves the catalog as it is.
+func (h *Host) RecordScan(ctx, listing context.Context, manager *checkpoint.Manager) error {
+	infos, err := manager.List(listing)
 	if err != nil {
-		if ctx.Err() == nil {
+		if listing.Err() == nil {
 			h.Warnf("the catalog may be out of date: %v", err)
 		}
 		return nil

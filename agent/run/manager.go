@@ -72,7 +72,7 @@ func (r *run) open(c *call) {
 				m.release = r.door.stallSuccessors(m.URL())
 			}
 			if r.generation.Index == 0 && m.URL() == r.host.Out {
-				_ = r.host.RecordScan(ctx, m.Manager) // without a coordinator, the generation ends anyway
+				_ = r.host.RecordScan(ctx, ctx, m.Manager) // without a coordinator, the generation ends anyway
 			}
 		}
 		return func() {

@@ -21,6 +21,7 @@ func newRun(p *Program, host *agent.Host, g *coordinator.Generation) (*run, erro
 		busy: map[*seat]bool{}, addresses: map[*seat][]string{}, snapshots: map[*seat]snapshot{},
 		Loop: serve.NewLoop(host, g),
 	}
+	r.scan, r.dropScan = context.WithCancel(g.Context())
 	workers, first := r.placement[g.Index], r.placement.firstWorker(g.Index)
 	if !p.pool.suits(plan, workers, first) {
 		if err := checkHostMemory(plan, r.placement.ranks(g.Index)); err != nil {
@@ -61,8 +62,8 @@ func (r *run) begin() error {
 	if err != nil {
 		return agent.Fatal(err)
 	}
-	if r.generation.Index == 0 && from != fromMemory {
-		r.Call(func(ctx context.Context) error { return r.host.RecordScan(ctx, r.manager) })
+	if r.generation.Index == 0 { // the generation before may have ended between a commit and its record
+		r.Call(func(ctx context.Context) error { return r.host.RecordScan(ctx, r.scan, r.manager) })
 	}
 	r.retired.close()
 	r.retired = nil

@@ -30,6 +30,10 @@ type run struct {
 	pace      paceWatch
 	subject   *subject
 
+	// The catalog's scan of a crowded bucket takes seconds, which no recovery or notice waits for.
+	scan     context.Context
+	dropScan context.CancelFunc
+
 	round   coordinator.Round // the latest, as far as the workers know of it
 	answers []int64
 

@@ -156,10 +156,14 @@ func (r *run) saveIn(pause time.Duration) {
 	}
 }
 
-// clearTheWay lets a preemption's save go before the periodic ones, if there is a notice.
+// clearTheWay lets a preemption's save go before the periodic ones and the scan, if there is a notice.
 func (r *run) clearTheWay(view coordinator.View) {
+	if view.Notice == nil {
+		return
+	}
+	r.dropScan()
 	for _, s := range r.saves {
-		if view.Notice != nil && s.then == nil {
+		if s.then == nil {
 			r.GiveWay(&s.Flight, &r.times, view.Notice.Deadline)
 		}
 	}

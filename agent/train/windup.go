@@ -66,6 +66,7 @@ func (r *run) whereIs(s *seat) string {
 func (r *run) windUp(cause error) error {
 	defer r.Loop.Close()
 	r.ScheduleSave(0)
+	r.dropScan()
 	r.segment.Abort(cause)
 	for s := range r.busy {
 		s.send(protocol.Stop{})

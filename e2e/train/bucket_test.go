@@ -154,3 +154,28 @@ func TestGraceShorterThanTheSave(t *testing.T) {
 	}
 	jobtest.Undisturbed(t, out, 8)
 }
+
+func TestNoRecoveryOrNoticeWaitsForTheCatalogsScan(t *testing.T) {
+	bucket := gcstest.Start(t)
+	out := bucket.URL("run")
+	jobtest.Run(t, 0, jobtest.Tiny(out, "checkpoint.every=1", "checkpoint.keep=0", "train.steps=70")...)
+	scans := make(chan struct{}, 100)
+	bucket.Inject(func(r gcstest.Request) gcstest.Fault {
+		if !strings.Contains(r.Object, "step-00000001-") { // retention does not look so far back
+			return gcstest.Pass
+		}
+		scans <- struct{}{}
+		return gcstest.Stall
+	})
+	job := jobtest.Start(t, jobtest.Tiny(out, "checkpoint.keep=0")...)
+	start := job.Await("start")
+	<-scans
+	jobtest.Signal(t, start.Workers[0].PID, syscall.SIGKILL)
+	job.Await("start")
+	<-scans // each generation scans
+	jobtest.Signal(t, job.PID(), syscall.SIGTERM)
+	job.Exits(75)
+	if len(scans) > 0 {
+		t.Error("the job waited until a stalled read was tried again")
+	}
+}
