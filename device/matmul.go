@@ -144,10 +144,13 @@ func (w scratch) matMul(c, a, b Matrix, p Product) {
 			for i0 := 0; i0 < m; i0 += stripRows {
 				i1 := min(i0+stripRows, m)
 				var strip factor
-				if p.TransposeA { // a's long stride would crowd a few cache sets
-					strip = transposed(pack(w.strip, stripStride, a.Block(k0, i0, k1-k0, i1-i0)))
-				} else {
+				switch {
+				case !p.TransposeA:
 					strip = plain(a.Block(i0, k0, i1-i0, k1-k0))
+				case panel <= kernel.Lanes: // a narrow tile does too little per term to fetch a cache line for each
+					strip = plain(packTransposed(w.strip, k1-k0, a.Block(k0, i0, k1-k0, i1-i0)))
+				default: // a's long stride would crowd a few cache sets
+					strip = transposed(pack(w.strip, stripStride, a.Block(k0, i0, k1-k0, i1-i0)))
 				}
 				for j := 0; j < j1-j0; j += panel {
 					end := min(j+panel, j1-j0)
