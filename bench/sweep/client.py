@@ -41,7 +41,9 @@ def rows(output: str, cases: dict[str, str], ranks: int | None = None) -> list[l
 def from_torch(bench: Bench) -> None:
     laid = []
     for ranks, cases in TORCH_STATES.items():
-        launch = [bench.waypost, "run", "--json", "--heartbeat=1m", "--workers", ranks, bench.torch / "bin/python", CLIENT / "beside.py"]
+        # The job's history needs a folder of its own, since the script deletes the one that it saves to.
+        flags = ["--json", "--heartbeat=1m", "--max-restarts=0", "--workers", ranks, "--out", bench.scratch / "history"]
+        launch = [bench.waypost, "run", *flags, bench.torch / "bin/python", CLIENT / "beside.py"]
         events = map(json.loads, bench.output(*launch, "torch", bench.scratch, *cases).splitlines())
         laid += rows("\n".join(event.get("text", "") for event in events), TORCH_COLUMNS, ranks)
     table("Checkpoints from PyTorch: seconds, and how many times faster than DCP", ["State", "Ranks", *TORCH_COLUMNS.values()], laid)
