@@ -69,7 +69,7 @@ func (c cluster) client(t testing.TB) *coordinator.Client {
 func BenchmarkCoordinator(b *testing.B) {
 	var s sheet
 	for _, size := range []struct{ jobs, checkpoints int }{{1, 10}, {1, 10_000}, {1000, 10_000}, {1000, 100_000}} {
-		s.columns = append(s.columns, fmt.Sprintf("%d jobs, %d checkpoints", size.jobs, size.checkpoints))
+		s.columns = append(s.columns, fmt.Sprintf("Jobs %d, checkpoints %d", size.jobs, size.checkpoints))
 		timeCoordinator(b, &s, size.jobs, size.checkpoints)
 	}
 	s.print("The coordinator, milliseconds")
